@@ -83,6 +83,7 @@ def _has_settings(job: PlannedJob, result: Result) -> bool:
     has_dtype = not job.dtype or provenance["dtype"] in (job.dtype, None)
     return (
         has_dtype
+        and provenance.get("result_version", 1) == job.config.result_version
         and provenance["wildcards"] == job.definition.wildcards
         and provenance["outputs"] == [Path(path).name for path in job.definition.output_paths]
         and config.get_key_settings(has_files) == job.config.get_key_settings(has_files)

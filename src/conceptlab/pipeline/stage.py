@@ -96,6 +96,9 @@ class StageConfig(BaseConfig):
     """The job runs its `model` input, on a GPU if there is one. Its dtype is part of the key."""
     is_summary: ClassVar[bool] = False
     """A table or report. It is cheap, so new code remakes it even after `conceptlab accept`."""
+    result_version: ClassVar[int] = 1
+    """Raise it when earlier results are wrong or have another meaning. `conceptlab accept` then
+    keeps neither them nor anything that was computed from them."""
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:

@@ -144,6 +144,7 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
             return
         provenance = _build_provenance(job, inputs) | {
             **({"model": model} if model else {}),
+            "result_version": script.Config.result_version,
             "threads": thread_count,
             "processes": request.process_count,
             "seconds": round(time.monotonic() - start_time, 2),
