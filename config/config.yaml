@@ -86,6 +86,7 @@ catalog:
       backend: vllm
     rerank: {kind: rerank}
     random: {kind: random, like: context}
+    shuffled: {kind: shuffled, like: context}
     file: {kind: file, path: "concept_sets/{domain}.jsonl"}
 
   variants:
@@ -96,6 +97,7 @@ catalog:
     loss_dictionary: {objective: concept_loss, source: dictionary}
     # Not in the paper. Any objective may be paired with any source.
     loss_random: {objective: concept_loss, source: random}
+    loss_shuffled: {objective: concept_loss, source: shuffled}
     loss_rerank: {objective: concept_loss, source: rerank}
     loss_hypernyms: {objective: concept_loss, source: wordnet_hypernyms}
     log_sum_context: {objective: concept_loss, source: context, kind: log_sum, mass_threshold: 0.6}

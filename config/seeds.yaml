@@ -1,4 +1,4 @@
-# A verdict from three seeds, with a random control, that two cores finish in about an hour:
+# A verdict from three seeds, with two controls, that two cores finish in under two hours:
 #   snakemake --cores 2 --configfile config/seeds.yaml --config data_dir=DIRECTORY
 
 study: seeds
@@ -9,7 +9,7 @@ seeds: [0, 1, 2]
 
 domains: [pooled] # the NCP authors' three corpora, with their contextual sets
 roles: {context: file}
-variants: [ntp, loss_context, log_sum_context, augment_context, loss_random]
+variants: [ntp, loss_context, log_sum_context, augment_context, loss_random, loss_shuffled]
 tasks: []
 next_word_prompts: []
 

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 import torch
 from scipy.stats import spearmanr
-from wordfreq import zipf_frequency
 
 import conceptlab
-from conceptlab.concepts.distractors import DISTRACTORS_PER_MEMBER, sample_distractors
+from conceptlab.concepts.distractors import sample_distractors
 from conceptlab.concepts.gold import read_rated_substitutes
 from conceptlab.errors import InputError
 from conceptlab.evaluation.concept_ranking import rank_concepts
@@ -28,20 +27,12 @@ SENTENCES = read_example_lines("science")[:4]
 @pytest.fixture(scope="module")
 def pairs():
     sets = conceptlab.concept_sets(conceptlab.find_targets(SENTENCES), "wordnet", max_members=3)
-    return sample_distractors(sets.assign(source="wordnet", domain="science", split="test"))
+    return sample_distractors(sets.assign(source="wordnet", domain="science", split="test"), 8)
 
 
 @torch.no_grad()
 def compute_log_probs(model, tokens):
     return model(torch.tensor([tokens])).logits[0].log_softmax(-1)
-
-
-def test_distractors_are_unrelated_words_of_their_members_frequency(pairs):
-    assert set(pairs.groupby(["sentence", "start", "member"]).size()) == {DISTRACTORS_PER_MEMBER}
-    for _, rows in pairs.groupby(["sentence", "start"]):
-        assert set(rows.distractor).isdisjoint([*rows.member, *rows.word])
-    frequencies = pairs[["member", "distractor"]].map(lambda word: zipf_frequency(word, "en"))
-    assert frequencies.corr().iloc[0, 1] > 0.7
 
 
 def test_concept_ranking_equals_separate_passes_at_any_temperature(pairs, tokenizer, encoder):
@@ -59,7 +50,10 @@ def test_concept_ranking_equals_separate_passes_at_any_temperature(pairs, tokeni
         return 0.5
 
     wins = pairs.assign(win=[*map(compare_naively, pairs.itertuples())])
-    expected = list(wins.groupby(["sentence", "start"]).win.mean())
+    expected = [
+        wins[wins.swap.isin(rows.swap)].win.mean()
+        for _, rows in wins.groupby(["sentence", "start"])
+    ]
     assert len(set(expected)) > 3
     for scale in (1, 0.25):
         model.lm_head.weight.data *= scale

@@ -34,7 +34,8 @@ class Config(StageConfig):
         return [f"conceptlab.concepts.sources.{self.kind}"]
 
     def get_key_settings(self, has_files: bool) -> dict[str, Any]:
-        return self.model_dump(exclude={"kind"})  # the inputs and the code differ by kind
+        # The inputs tell the kinds apart, except that `shuffled` has those of `random`.
+        return self.model_dump(exclude=set() if self.kind == "shuffled" else {"kind"})
 
 
 def run(job: Job, config: Config) -> None:
@@ -51,7 +52,7 @@ def run(job: Job, config: Config) -> None:
             candidates = propose(nouns, tables["replies"])
         case "rerank":
             candidates = propose(nouns, tables["ranking"], config.keep, config.min_score)
-        case "random":
+        case "random" | "shuffled":
             candidates = propose(tables["like"], config.seed)
         case _:
             candidates = propose(nouns, job.files["sets"])

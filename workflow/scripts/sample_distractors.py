@@ -1,17 +1,20 @@
-"""Draw the random words that `concept_ranking` compares a source's held-out substitutes with."""
+"""Pair a source's held-out substitutes with those of other targets, for `concept_ranking`."""
 
 from conceptlab.pipeline.stage import StageConfig
 from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
-    pass
+    pairs_per_target: int = 24
 
 
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
-    from conceptlab.concepts.distractors import sample_distractors
+    from conceptlab.concepts.distractors import sample_distractors, select_ranked_sets
 
-    pairs = sample_distractors(pd.read_parquet(job.get_input("sets")))
+    sets = pd.read_parquet(job.get_input("sets"))
+    pairs = sample_distractors(sets, config.pairs_per_target)
     pairs.to_parquet(job.get_output("distractors"), index=False)
+    unmatched = len(select_ranked_sets(sets)) - len(pairs) // config.pairs_per_target
+    job.notes["dropped"] = {"no other target to swap substitutes with": unmatched}

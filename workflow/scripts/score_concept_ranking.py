@@ -1,4 +1,4 @@
-"""Rank a domain's test substitutes against random words."""
+"""Rank a domain's test substitutes against those of other targets."""
 
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig
 from conceptlab.runtime.job import Job

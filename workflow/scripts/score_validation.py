@@ -22,6 +22,7 @@ def run(job: Job, config: Config) -> None:
     scores, _ = score_sentences(scorer, session.encoder, [*corpus.sentence], {})
     row = {"loss": -scores.log_prob.sum() / scores.tokens.sum(), "concept_ranking": float("nan")}
     if paths := job.inputs["distractors"]:
-        pairs = pd.concat(map(pd.read_parquet, paths)).merge(corpus[["domain", "sentence"]])
-        row["concept_ranking"] = rank_concepts(scorer, session.encoder, pairs).accuracy.mean()
+        pairs = pd.concat(map(pd.read_parquet, paths)).query("split == 'validation'")
+        targets = rank_concepts(scorer, session.encoder, pairs)
+        row["concept_ranking"] = targets.merge(corpus[["domain", "sentence"]]).accuracy.mean()
     job.write_rows("scores", pd.DataFrame([row]), config.identity)

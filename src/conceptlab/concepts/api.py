@@ -10,13 +10,14 @@ from platformdirs import user_cache_path
 from conceptlab.concepts.generation import generate_replies
 from conceptlab.concepts.served_model import pin_served_model, verify_served_model
 from conceptlab.concepts.sets import Candidates, build_sets
-from conceptlab.concepts.sources import file, llm, random, rerank, wordnet
+from conceptlab.concepts.sources import file, llm, random, rerank, shuffled, wordnet
 from conceptlab.config.concepts import (
     FileSource,
     LlmSource,
     RandomSource,
     RerankSource,
     Sets,
+    ShuffledSource,
     WordNetSource,
 )
 from conceptlab.data.hub import pin_model, resolve_model_directory
@@ -43,12 +44,20 @@ def _propose_from_rerank(targets: pd.DataFrame, options: dict[str, Any]) -> Cand
     return rerank.propose_candidates(targets, ranking, source.keep, source.min_score)
 
 
-def _propose_from_random(targets: pd.DataFrame, options: dict[str, Any]) -> Candidates:
-    """Imitate the `members` column of `targets` if it exists, or else the source `like`."""
-    source = RandomSource(**{"like": "wordnet", **options})
+def _build_imitated_sets(targets: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
+    """Return `targets` if it has `members`, or else the sets of the source `like`."""
     has_sets = "members" in targets and "like" not in options
-    sets = targets if has_sets else concept_sets(targets, source.like)
-    return random.propose_candidates(sets, source.seed)
+    return targets if has_sets else concept_sets(targets, options.get("like", "wordnet"))
+
+
+def _propose_from_random(targets: pd.DataFrame, options: dict[str, Any]) -> Candidates:
+    seed = RandomSource(**options).seed
+    return random.propose_candidates(_build_imitated_sets(targets, options), seed)
+
+
+def _propose_from_shuffled(targets: pd.DataFrame, options: dict[str, Any]) -> Candidates:
+    seed = ShuffledSource(**options).seed
+    return shuffled.propose_candidates(_build_imitated_sets(targets, options), seed)
 
 
 def _propose_from_file(targets: pd.DataFrame, options: dict[str, Any]) -> Candidates:
@@ -76,6 +85,7 @@ SOURCES: dict[str, Callable[[pd.DataFrame, dict[str, Any]], Candidates]] = {
     ),
     "rerank": _propose_from_rerank,
     "random": _propose_from_random,
+    "shuffled": _propose_from_shuffled,
     "file": _propose_from_file,
     "llm": _propose_from_llm,
     "llm_hypernyms": lambda targets, options: _propose_from_llm(

@@ -51,6 +51,24 @@ class Slot:
             return self.word.removesuffix("s")
         return lexicon.singularize(self.word.lower())
 
+    @property
+    def form(self) -> tuple[str, str]:
+        """The Penn tag and the letter case. Slots of one form spell a substitute alike."""
+        if self.pos == "NOUN":
+            tag = "NNS" if self._is_plural else "NN"
+        else:
+            tag = _analyze_form(self.word.lower(), self.pos, self.tag)[1]
+        return tag, self._match_case("xx")
+
+    def matches_article(self, phrase: str) -> bool:
+        return self.article is None or self.article == _get_article(phrase.lower())
+
+    def list_related_words(self, members: Iterable[str]) -> set[str]:
+        """Return `members` and the target's inflected WordNet synonyms, in lower case."""
+        names = (name for s in lexicon.get_senses(self.lemma, self.pos) for name in s.lemma_names())
+        synonyms = filter(None, map(self.inflect_candidate, names))
+        return {word.lower() for word in [*members, *synonyms]}
+
     def select_members(self, candidates: Iterable[str], limit: int) -> list[str]:
         """Return the target, then distinct valid `candidates`, at most `limit` in total."""
         members = {self.word.lower(): self.word}
@@ -70,7 +88,7 @@ class Slot:
         )
         if not phrase or phrase == self.word.lower() or is_offensive(phrase, self.pos):
             return None
-        return self._match_case(phrase) if self.article in (None, _get_article(phrase)) else None
+        return self._match_case(phrase) if self.matches_article(phrase) else None
 
     def _inflect_noun(self, candidate: str) -> str | None:
         phrase = _parse_common_noun(candidate)

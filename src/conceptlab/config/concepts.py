@@ -45,11 +45,20 @@ class RerankSource(BaseConfig):
 
 class RandomSource(BaseConfig):
     kind: Literal["random"] = "random"
-    """The control: random words, as many and as frequent as another source's."""
+    """A control: random words, as many and as frequent as another source's."""
     like: Name = "context"
     """A key of `roles` or of `catalog.sources`."""
     seed: int = 0
     """Decides the words."""
+
+
+class ShuffledSource(BaseConfig):
+    kind: Literal["shuffled"] = "shuffled"
+    """A control: another source's substitutes, each moved to an unrelated target of its split."""
+    like: Name = "context"
+    """A key of `roles` or of `catalog.sources`."""
+    seed: int = 0
+    """Decides the permutation."""
 
 
 class FileSource(BaseConfig):
@@ -87,7 +96,8 @@ class LlmSource(BaseConfig):
         return self
 
 
+ControlSource = RandomSource | ShuffledSource
 Source = Annotated[
-    WordNetSource | RerankSource | RandomSource | FileSource | LlmSource,
+    WordNetSource | RerankSource | RandomSource | ShuffledSource | FileSource | LlmSource,
     Field(discriminator="kind"),
 ]

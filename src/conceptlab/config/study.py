@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from conceptlab.config.base import BaseConfig, Distinct, Name
-from conceptlab.config.concepts import FileSource, RandomSource, Sets, Source
+from conceptlab.config.concepts import ControlSource, FileSource, Sets, Source
 from conceptlab.config.conem import (
     Concept,
     Concepts,
@@ -162,7 +162,7 @@ class Study(BaseConfig):
 
     @property
     def ranked_sources(self) -> list[str]:
-        """The sources of `concept_ranking`. A random one stands for the one that it imitates."""
+        """The sources of `concept_ranking`. A control stands for the one that it imitates."""
         return sorted({*map(self.resolve_origin, self.scored_sources)})
 
     @property
@@ -179,9 +179,11 @@ class Study(BaseConfig):
         return [n for n in names if self.catalog.sources[self.resolve_origin(n)].kind != "file"]
 
     def resolve_origin(self, source: str) -> str:
-        """Return the source that the random source `source` imitates, or else `source`."""
+        """Return the source that the control `source` imitates, or else `source`."""
         entry = self.catalog.sources[source]
-        return self.roles.get(entry.like, entry.like) if isinstance(entry, RandomSource) else source
+        if isinstance(entry, ControlSource):
+            return self.roles.get(entry.like, entry.like)
+        return source
 
     def resolve_variant(self, name: str) -> Variant:
         """Return the variant `name` with its role replaced by the source of that role."""
@@ -256,7 +258,7 @@ class Study(BaseConfig):
 
     def _check_sources(self) -> list[str]:
         sources, gold = self.catalog.sources, self.evidence.gold
-        real = [name for name, source in sources.items() if source.kind != "random"]
+        real = [name for name, source in sources.items() if not isinstance(source, ControlSource)]
         errors = _check_known("evidence.gold.sources", (gold and gold.sources) or [], sources)
         for name in sources:
             errors += _check_known(

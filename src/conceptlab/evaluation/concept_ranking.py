@@ -1,4 +1,4 @@
-"""Whether a model prefers a held-out substitute to a random word of the same frequency."""
+"""Whether a model prefers a held-out substitute to another target's substitute."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,10 @@ TARGET = ["source", "domain", "sentence", "start", "word"]
 
 
 def rank_concepts(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Return each target's `accuracy`: the fraction of its `pairs` whose member wins.
+    """Return each target's `accuracy`: the fraction of its swaps' `pairs` whose member wins.
+
+    Both pairs of a swap count for both targets. A model that ignores the context therefore has
+    exactly 0.5 for every target, and for any subset or weighting of targets.
 
     Two words are compared at the first token in which they differ. Both tokens then come from one
     distribution, whose order no temperature changes. A tie counts half.
@@ -31,4 +34,6 @@ def rank_concepts(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> pd.D
             indices[row] = [span_indices.setdefault(span, len(span_indices)) for span in spans]
     log_probs = np.array([score.log_prob for score in scorer.score_spans([*span_indices])] or [0])
     wins = (1 + np.sign(log_probs[indices[:, 0]] - log_probs[indices[:, 1]])) / 2
-    return pairs.assign(accuracy=wins).groupby(TARGET, as_index=False).accuracy.mean()
+    swaps = pairs.assign(win=wins).groupby(["source", "domain", "swap"])
+    pairs = pairs.assign(accuracy=swaps.win.transform("mean").to_numpy())
+    return pairs.groupby(TARGET, as_index=False).accuracy.mean()

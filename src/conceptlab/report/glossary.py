@@ -126,6 +126,7 @@ _SOURCES = {
     "wordnet": "WordNet",
     "rerank": "WordNet, reranked in context",
     "random": "random words, as a control",
+    "shuffled": "other targets' substitutes, as a control",
     "file": "a file",
     "llm": "a chat model",
 }

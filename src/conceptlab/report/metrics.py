@@ -52,6 +52,15 @@ def _read_rankings(results: Results) -> pd.DataFrame:
     return rows.assign(stratum=rows.domain + "/" + rows.source, value=rows.accuracy, weight=1)
 
 
+def _scale_swap_deviations(rows: pd.DataFrame) -> pd.DataFrame:
+    """Double each `value`'s distance from its mean, which makes it the target's influence.
+
+    A swap belongs to two targets, so the mean has twice the error of independent targets' mean.
+    """
+    means = rows.groupby([*RUN, "stratum"]).value.transform("mean").to_numpy()
+    return rows.assign(value=2 * rows.value - means)
+
+
 def _read_gaps(results: Results) -> pd.DataFrame:
     rows = results.read_rows("substitute_scores", [*RUN, "gold", "group", "gap"])
     groups = rows.gold + "/" + rows.group.astype(str).astype(rows.gold.dtype)
@@ -89,10 +98,10 @@ def _list_gold_cells(metric: str) -> Callable[[Plan], Cells]:
 METRICS = {
     "concept_ranking": Metric(
         "Concept ranking",
-        "How often a model prefers a synonym of a test sentence's word to a random word of the "
-        "same frequency. Chance is 0.5.",
+        "How often a model prefers a substitute of a test sentence's word to a substitute of "
+        "another test word. Any model that ignores the context scores 0.5.",
         lambda plan: [(d, f"{d}/{source}") for d in plan.trained for source in plan.ranked_sources],
-        _read_rankings,
+        lambda results: _scale_swap_deviations(_read_rankings(results)),
         (0.04, 0.002),
     ),
     "cross_domain_perplexity": Metric(
@@ -195,7 +204,8 @@ def _build_ranking_table(plan: Plan, results: Results) -> Table:
     columns = {"ranking": rows, "ranking_seen": rows[is_seen], "ranking_unseen": rows[~is_seen]}
     for name, part in columns.items():
         summary = pd.DataFrame(
-            _summarize(plan, part, keys, index), columns=get_interval_columns(name)
+            _summarize(plan, _scale_swap_deviations(part), keys, index),
+            columns=get_interval_columns(name),
         )
         frame = frame.join(summary)
     metric = METRICS["concept_ranking"]

@@ -1,4 +1,4 @@
-"""The control: sets like another source's in size and word frequency, without their meaning."""
+"""A control: sets like another source's in size and word frequency, without their meaning."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -21,21 +21,16 @@ def propose_candidates(sets: pd.DataFrame, seed: int) -> Candidates:
     """`sets` is the other source's. A target that failed there fails here."""
     spans = zip(sets.sentence, sets.start, strict=True)
     return [
-        None if members is None else sample_words(slot, members, 1, Random(f"{seed} {span}"))
+        None if members is None else _sample_words(slot, members, Random(f"{seed} {span}"))
         for slot, members, span in zip(build_slots(sets), sets.members, spans, strict=True)
     ]
 
 
-def sample_words(
-    slot: Slot, members: Sequence[str], words_per_member: int, generator: Random
-) -> list[str]:
-    """Return, for each substitute in turn, distinct unrelated lemmas of the same frequency."""
-    related = (name for s in lexicon.get_senses(slot.lemma, slot.pos) for name in s.lemma_names())
-    used = {
-        word.lower() for word in [*members, *filter(None, map(slot.inflect_candidate, related))]
-    }
+def _sample_words(slot: Slot, members: Sequence[str], generator: Random) -> list[str]:
+    """Return, for each substitute, a distinct unrelated lemma of the same frequency."""
+    used = slot.list_related_words(members)
     sampled = []
-    for member in (member for member in members[1:] for _ in range(words_per_member)):
+    for member in members[1:]:
         words = lexicon.lemmatize_phrase(member.lower(), slot.pos).split()
         # Only a noun phrase can be made up: other phrases must be WordNet's own.
         words = words if slot.pos == "NOUN" else words[:1]
