@@ -20,15 +20,15 @@ def export_model(
     """Write a model for plain transformers or PEFT, with a model card."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # merging is exact only in the CPU's fp32
     from conceptlab.cli.inference import ModelArtifact
-    from conceptlab.modeling.export import export_adapter, export_merged
-    from conceptlab.modeling.loading import load_tokenizer
+    from conceptlab.modeling.export import export_adapter, export_merged, export_tokenizer
     from conceptlab.report.model_card import render_model_card
 
     artifact = ModelArtifact.open(model, "post_train", "fine_tune")
     if output.exists():
         raise InputError(f"{output} already exists. Name a new directory.")
     metrics_path, base = artifact.directory / "metrics.json", artifact.resolve_base_directory()
-    provenance = artifact.provenance
+    settings = artifact.settings | {"quantization": artifact.quantization}
+    provenance = artifact.provenance | {"settings": settings}
     if (
         Path(artifact.base.name).expanduser().resolve() != base
         and artifact.base.revision != base.name
@@ -39,7 +39,7 @@ def export_model(
             export_adapter(artifact.list_stack(), directory, provenance["model"]["name"])
         else:
             export_merged(base, artifact.quantization, artifact.list_stack(), directory)
-        load_tokenizer(base).save_pretrained(directory)
+        export_tokenizer(base, directory)
         metrics = read_json(metrics_path) if metrics_path.exists() else None
         card = render_model_card(provenance, metrics, is_adapter=adapter)
         (directory / "README.md").write_text(card, encoding="utf-8")

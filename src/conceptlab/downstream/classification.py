@@ -1,10 +1,14 @@
 """Greedy answers, matched with the labels, and the most probable label."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import product, takewhile
 
 import pandas as pd
 
 from conceptlab.downstream.prompts import PromptEncoder
+from conceptlab.modeling.loading import list_stop_tokens
+from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.decoding import DecodeRequest, decode_options
 from conceptlab.scoring.prefix_tree import Tokens
 from conceptlab.scoring.scorer import Scorer
@@ -17,36 +21,44 @@ def classify(
 ) -> pd.DataFrame:
     """Return each row's greedy `answer`, `prediction` and `most_probable` label.
 
-    `prediction` is the label that the answer equals, or None.
+    `prediction` is the label that the answer equals, or None. An answer ends at any stop token of
+    the model, and a label is scored with its most probable one.
     """
-    labels = prompt_encoder.labels
-    questions = [
-        DecodeRequest(
-            prompt, [prompt_encoder.build_response_span(prompt, label) for label in labels]
-        )
+    labels, model, tokenizer = (
+        prompt_encoder.labels,
+        scorer.backend.model,
+        prompt_encoder.encoder.tokenizer,
+    )
+    vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
+    stop_tokens = [
+        token
+        for token in list_stop_tokens(model.generation_config.eos_token_id, tokenizer)
+        if 0 <= token < vocabulary_size
+    ]
+    options = list(product(labels, stop_tokens))
+    requests = [
+        DecodeRequest(prompt, [prompt_encoder.build_response_span(prompt, *o) for o in options])
         for prompt in prompt_encoder.encode_prompts(rows)
     ]
     limit = prompt_encoder.max_label_tokens + EXTRA_ANSWER_TOKENS
-    results = decode_options(
-        scorer, questions, limit, lambda path: _decode_first_line(prompt_encoder, path)[1]
-    )
-    answers = [_decode_first_line(prompt_encoder, each.greedy_tokens)[0] for each in results]
+    decode_answer = partial(_decode_first_line, prompt_encoder.encoder, stop_tokens)
+    results = decode_options(scorer, requests, limit, lambda path: decode_answer(path)[1])
+    answers = [decode_answer(result.greedy_tokens)[0] for result in results]
     log_probs = [[span_score.log_prob for span_score in each.scores] for each in results]
     labels_by_answer = {label.strip().lower(): label for label in labels}
     return pd.DataFrame(
         {
             "answer": answers,
             "prediction": [labels_by_answer.get(text.lower()) for text in answers],
-            "most_probable": [labels[scores.index(max(scores))] for scores in log_probs],
+            "most_probable": [options[scores.index(max(scores))][0] for scores in log_probs],
         }
     )
 
 
-def _decode_first_line(prompt_encoder: PromptEncoder, path: Tokens) -> tuple[str, bool]:
+def _decode_first_line(
+    encoder: Encoder, stop_tokens: Sequence[int], path: Tokens
+) -> tuple[str, bool]:
     """Return the first line of the decoded `path`, and whether it is complete."""
-    stopped = prompt_encoder.eos in path
-    text = prompt_encoder.encoder.decode(
-        list(path[: path.index(prompt_encoder.eos)] if stopped else path)
-    )
-    line, newline, _ = text.lstrip().partition("\n")
-    return line.strip(), stopped or bool(newline)
+    tokens = list(takewhile(lambda token: token not in stop_tokens, path))
+    line, newline, _ = encoder.decode(tokens).lstrip().partition("\n")
+    return line.strip(), len(tokens) < len(path) or bool(newline)

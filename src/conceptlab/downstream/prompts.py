@@ -42,7 +42,7 @@ class PromptEncoder:
         length = len(encoder.encode_texts([sample])[0])
         spans = encoder.encode_continuations([(sample, label) for label in self.labels])
         self._endings = {
-            label: (length - span.start, (*span.tokens[span.start :], self.eos))
+            label: (length - span.start, span.tokens[span.start :])
             for label, span in zip(self.labels, spans, strict=True)
         }
         self.max_label_tokens = max(span.length for span in spans)
@@ -56,6 +56,11 @@ class PromptEncoder:
     def encode_prompts(self, rows: Sequence[Sequence[str]]) -> list[Tokens]:
         return self.encoder.encode_texts(self.render_prompts(rows))
 
-    def build_response_span(self, prompt: Tokens, label: str) -> Span:
-        merged, ending = self._endings[label]
-        return Span(prompt[: len(prompt) - merged] + ending, len(prompt) - merged)
+    def build_response_span(
+        self, prompt: Tokens, label: str, stop_token: int | None = None
+    ) -> Span:
+        """Return `label` after `prompt`, ended by `stop_token`: by default, the tokenizer's EOS."""
+        merged_count, label_tokens = self._endings[label]
+        start = len(prompt) - merged_count
+        last_token = self.eos if stop_token is None else stop_token
+        return Span((*prompt[:start], *label_tokens, last_token), start)

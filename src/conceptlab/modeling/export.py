@@ -1,18 +1,29 @@
 """Export of an adapter stack as one artifact that plain transformers or PEFT loads."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from peft import LoraConfig
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig
+from transformers import AutoConfig, GenerationConfig
 from transformers.pytorch_utils import Conv1D
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from conceptlab.errors import InputError
+from conceptlab.files import read_json, write_json
 from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, FULL_WEIGHTS_FILE, read_adapter
-from conceptlab.modeling.loading import load_model, select_model_class
+from conceptlab.modeling.loading import (
+    list_stop_tokens,
+    load_model,
+    load_tokenizer,
+    select_model_class,
+)
 from conceptlab.modeling.lora import LoraLayout
+
+# What `AutoProcessor` reads for a multimodal model, besides the tokenizer.
+PROCESSOR_FILES = ("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json")
 
 
 def split_stack(base: Path, stack: Sequence[Path]) -> tuple[Path, Sequence[Path]]:
@@ -57,7 +68,8 @@ def export_merged(
             weight = projection.module.weight
             (weight.T if isinstance(projection.module, Conv1D) else weight).addmm_(up, down.T)
     weights, config = model.state_dict(), AutoConfig.from_pretrained(directory)
-    vars(config).pop("quantization_config", None)
+    for each in (config, config.get_text_config(decoder=True)):
+        vars(each).pop("quantization_config", None)
     with torch.device("meta"):
         exported = select_model_class(config).from_config(config)
     for name, layer in exported.named_modules():
@@ -67,3 +79,25 @@ def export_merged(
     exported.load_state_dict(weights, assign=True)
     exported.tie_weights()
     exported.save_pretrained(output_directory)
+    if exported.config.get_text_config(decoder=True) is not exported.config:
+        for path in (path for pattern in PROCESSOR_FILES for path in base.glob(pattern)):
+            shutil.copyfile(path, output_directory / path.name)
+
+
+def export_tokenizer(base: Path, output_directory: Path) -> None:
+    """Write the tokenizer and the generation settings of `base`.
+
+    Fine-tuning ends each answer with the tokenizer's EOS, so that is a stop token too.
+    """
+    tokenizer, path = load_tokenizer(base), base / GENERATION_CONFIG_NAME
+    tokenizer.save_pretrained(output_directory)
+    if path.is_file():
+        settings = read_json(path)
+    else:
+        settings = GenerationConfig.from_model_config(
+            AutoConfig.from_pretrained(base)
+        ).to_diff_dict()
+    stop_tokens = list_stop_tokens(settings.get("eos_token_id"), tokenizer)
+    if stop_tokens:
+        settings["eos_token_id"] = stop_tokens if stop_tokens[1:] else stop_tokens[0]
+    write_json(output_directory / GENERATION_CONFIG_NAME, settings)

@@ -1,9 +1,11 @@
 """`conceptlab.concept_loss`."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 
@@ -11,7 +13,7 @@ from conceptlab.config.training import Variant
 from conceptlab.errors import InputError, suggest_choices
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.objectives import build_concept_term
-from conceptlab.scoring.scorer import Scorer
+from conceptlab.scoring.scorer import Scorer, Term
 
 KINDS = ("mean_log", "log_sum")
 
@@ -19,7 +21,7 @@ KINDS = ("mean_log", "log_sum")
 def concept_loss(
     model: Any,
     tokenizer: Any,
-    sets: Sequence[tuple[str, Sequence[str]]],
+    sets: Sequence[tuple[str, Sequence[str] | Mapping[str, float]]],
     kind: str = "mean_log",
     *,
     mass_threshold: float | None = None,
@@ -27,26 +29,36 @@ def concept_loss(
 ) -> torch.Tensor:
     """Return the concept term, averaged over (context, words) pairs.
 
+    `words` is a list, or for `mean_log` a mapping from word to its relative weight in the mean.
     A space is inserted unless the context is empty or ends in white space or an opening mark.
     """
     if kind not in KINDS:
         raise InputError(f"There is no loss of kind {kind!r}. {suggest_choices(kind, KINDS)}")
-    if not sets or not all(_is_set(words) for _, words in sets):
-        raise InputError("Give at least one (context, words) pair, each with a list of words.")
+    if isinstance(sets, Mapping) or not sets or not all(_is_set(words) for _, words in sets):
+        raise InputError(
+            "Give at least one (context, words) pair, each with a list of words or a mapping "
+            "from word to weight."
+        )
+    if kind != "mean_log" and any(isinstance(words, Mapping) for _, words in sets):
+        raise InputError(f"kind={kind!r} takes no weights. Give lists of words, or use 'mean_log'.")
     variant = Variant.model_validate(
         {"objective": "concept_loss", "kind": kind, "mass_threshold": mass_threshold}
     )
-    distinct = [list(dict.fromkeys(word.strip() for word in words)) for _, words in sets]
+    weights = [_normalize_weights(words) for _, words in sets]
     pairs = [
         (_end_context(context), word)
-        for (context, _), words in zip(sets, distinct, strict=True)
-        for word in words
+        for (context, _), set_weights in zip(sets, weights, strict=True)
+        for word in set_weights
     ]
     spans = iter(Encoder(tokenizer).encode_continuations(pairs))
-    terms = [
-        build_concept_term([*islice(spans, len(words))], 1 / len(sets), variant)
-        for words in distinct
-    ]
+    terms = []
+    for (_, words), set_weights in zip(sets, weights, strict=True):
+        members = [*islice(spans, len(set_weights))]
+        if isinstance(words, Mapping):
+            pool = partial(_pool_weighted_sum, [*set_weights.values()])
+            terms.append(Term(members, 1 / len(sets), pool))
+        else:
+            terms.append(build_concept_term(members, 1 / len(sets), variant))
     return torch.stack(list(Scorer(model, token_budget).iter_losses(terms))).sum()
 
 
@@ -56,5 +68,25 @@ def _end_context(context: str) -> str:
     return context if is_open else f"{context} "
 
 
-def _is_set(words: Sequence[str]) -> bool:
-    return not isinstance(words, str) and len(words) > 0 and all(word.strip() for word in words)
+def _is_set(words: Any) -> bool:
+    if isinstance(words, str) or not isinstance(words, Collection):
+        return False
+    return len(words) > 0 and all(isinstance(word, str) and word.strip() for word in words)
+
+
+def _normalize_weights(words: Sequence[str] | Mapping[str, float]) -> dict[str, float]:
+    """Return each distinct word with a positive weight. The weights sum to 1."""
+    if not isinstance(words, Mapping):
+        words = dict.fromkeys((word.strip() for word in words), 1.0)
+    weights: dict[str, float] = {}
+    for word, weight in words.items():
+        if not (isinstance(weight, SupportsFloat) and 0 <= float(weight) < math.inf):
+            raise InputError(f"{word!r} has weight={weight!r}; expected a finite number >= 0.")
+        weights[word.strip()] = weights.get(word.strip(), 0.0) + float(weight)
+    if not (total := sum(weights.values())):
+        raise InputError(f"The weights of {list(words)} sum to 0; expected a positive sum.")
+    return {word: weight / total for word, weight in weights.items() if weight}
+
+
+def _pool_weighted_sum(weights: Sequence[float], scores: torch.Tensor) -> torch.Tensor:
+    return (scores * scores.new_tensor(weights)).sum()
