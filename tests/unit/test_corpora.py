@@ -106,7 +106,7 @@ def test_splits_neither_leak_nor_move(load_groups, seed):
 
 def test_domains_with_the_same_documents_need_no_exclusion(load_groups):
     texts = generate_sentences(100)
-    assert find_overlaps([load_groups(texts), load_groups(texts[30:])], SIZES) == [[], []]
+    assert find_overlaps([load_groups(texts), load_groups(texts[30:])], SIZES) == [{}, {}]
 
 
 def test_a_corpus_of_exactly_the_needed_size_is_enough(load_groups):

@@ -1,3 +1,6 @@
+benchmark_texts = f"{paths.root}/downloads/benchmarks/{{benchmark}}/texts.parquet"
+
+
 rule select_sentences:
     input:
         download=lambda wildcards: grid.list_corpus_download(wildcards.domain),
@@ -54,6 +57,22 @@ rule find_nouns:
         pipeline.command
 
 
+rule read_benchmark_texts:
+    input:
+        manifest=paths.benchmark_manifest,
+    output:
+        texts=benchmark_texts,
+    log:
+        paths.get_log("read_benchmark_texts", "{benchmark}"),
+    localrule: True
+    conda:
+        "../../envs/conceptlab.yaml"
+    params:
+        script="read_benchmark_texts.py",
+    shell:
+        pipeline.command
+
+
 rule find_overlaps:
     input:
         downloads=[
@@ -61,6 +80,9 @@ rule find_overlaps:
             for name in sorted(study.domains)
             for path in grid.list_corpus_download(name)
         ],
+        tasks=expand(paths.task_rows, task=sorted(grid.tasks)),
+        ratings=expand(paths.hub_ratings, ratings=[*study.evidence.hub_ratings]),
+        benchmarks=expand(benchmark_texts, benchmark=sorted(study.evidence.benchmarks.tasks)),
     output:
         overlaps=paths.overlaps,
     log:

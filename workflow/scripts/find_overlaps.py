@@ -1,11 +1,13 @@
-"""List each domain's training sentences that another domain holds out, or nearly so."""
+"""List each domain's training sentences that overlap a held-out text of the study."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 from conceptlab.config.data import Sentences
 from conceptlab.files import write_json
+from conceptlab.pipeline.held_out import list_evidence_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
 from conceptlab.runtime.job import Job
 
@@ -15,13 +17,23 @@ class Config(StageConfig):
     """Each domain's `text_column` and `id_column`."""
     sentences: Sentences
     seed: int
+    evidence_columns: dict[str, list[str]] = {}
+    """The text columns of each gold or ratings file."""
+    hub_columns: dict[str, list[str]] = {}
+    """The text columns of each ratings data set from the hub."""
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
         study = context.study
         corpora = {domain: study.catalog.corpora[domain] for domain in study.domains}
         columns = {name: (each.text_column, each.id_column) for name, each in corpora.items()}
-        return cls(columns=columns, sentences=study.sentences, seed=study.data_seed)
+        return cls(
+            columns=columns,
+            sentences=study.sentences,
+            seed=study.data_seed,
+            evidence_columns={k: f.text_columns for k, f in list_evidence_files(study).items()},
+            hub_columns={k: each.columns[:2] for k, each in study.evidence.hub_ratings.items()},
+        )
 
     @classmethod
     def list_files(cls, context: StageContext) -> dict[str, list[Path]]:
@@ -29,12 +41,41 @@ class Config(StageConfig):
         for domain in sorted(study.domains):
             files[f"corpus/{domain}"] = study.list_data_files(*study.catalog.corpora[domain].files)
             files |= study.list_covering_files(domain)
+        for key, file in list_evidence_files(study).items():
+            files[f"evidence/{key}"] = [study.resolve_data_path(file.path)]
         return files
+
+
+def _iter_task_texts(job: Job) -> Iterator[str]:
+    import pandas as pd
+
+    from conceptlab.data.text import split_paragraphs
+
+    for path in job.inputs.get("tasks", []):
+        for cells in pd.read_parquet(path, filters=[("split", "!=", "train")]).texts:
+            paragraphs = (each for cell in cells for each in split_paragraphs(cell))
+            yield from filter(None, {*cells, *paragraphs, " ".join(cells)})
+
+
+def _iter_evidence_texts(job: Job, config: Config) -> Iterator[str]:
+    from conceptlab.data.documents import iter_paragraphs
+
+    for key, columns in config.evidence_columns.items():
+        yield from iter_paragraphs(job.files[f"evidence/{key}"][0], columns)
+    for path in job.inputs.get("ratings", []):
+        yield from iter_paragraphs(path, config.hub_columns[path.parent.name])
+
+
+def _iter_benchmark_texts(job: Job) -> Iterator[str]:
+    from conceptlab.data.documents import iter_paragraphs
+
+    for path in job.inputs.get("benchmarks", []):
+        yield from iter_paragraphs(path, ["text"])
 
 
 def run(job: Job, config: Config) -> None:
     from conceptlab.concepts.sources.file import find_covered_sentences
-    from conceptlab.data.corpora import find_overlaps
+    from conceptlab.data.corpora import OTHER_DOMAIN, find_overlaps
     from conceptlab.data.documents import DocumentGroups, iter_documents
     from conceptlab.data.spool import TextSpool
 
@@ -47,5 +88,14 @@ def run(job: Job, config: Config) -> None:
                 config.seed,
                 find_covered_sentences(job.get_file_groups(f"covering/{domain}/")),
             )
-        overlaps = find_overlaps([*domains.values()], config.sentences)
-    write_json(job.get_output("overlaps"), dict(zip(domains, overlaps, strict=True)))
+        readers = {
+            "held out in a task": lambda: _iter_task_texts(job),
+            "in a gold or ratings file": lambda: _iter_evidence_texts(job, config),
+            "in a benchmark": lambda: _iter_benchmark_texts(job),
+        }
+        exclusions = find_overlaps([*domains.values()], config.sentences, readers)
+    overlaps: dict[str, object] = {}
+    for domain, excluded in zip(domains, exclusions, strict=True):
+        overlaps[domain] = excluded.pop(OTHER_DOMAIN, [])
+        overlaps[f"{domain}/by_cause"] = excluded
+    write_json(job.get_output("overlaps"), overlaps)

@@ -5,6 +5,7 @@ from typing import Self
 
 from conceptlab.config.data import Sentences
 from conceptlab.files import write_json
+from conceptlab.pipeline.held_out import needs_overlap_search
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_sentences
 from conceptlab.runtime.job import Job
 
@@ -15,20 +16,24 @@ class Config(StageConfig):
     sentences: Sentences
     seed: int
     excluded: list[str] = []
-    """What `find_overlaps` found. As a setting, unlike an input, it changes the key only when
-    another domain's text changes this domain's sentences."""
+    """What `find_overlaps` found in other domains. As a setting, unlike an input, it changes the
+    key only when held-out text changes this domain's sentences."""
+    excluded_by_cause: dict[str, list[str]] = {}
+    """The same for tasks, gold and ratings files, and benchmarks."""
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
         study, domain = context.study, context.wildcards["domain"]
         corpus = study.catalog.corpora[domain]
-        overlaps = context.read_early_result(context.paths.overlaps) if study.domains[1:] else {}
+        is_searched = needs_overlap_search(study)
+        overlaps = context.read_early_result(context.paths.overlaps) if is_searched else {}
         return cls(
             text_column=corpus.text_column,
             id_column=corpus.id_column,
             sentences=study.sentences,
             seed=study.data_seed,
             excluded=overlaps.get(domain, []),
+            excluded_by_cause=overlaps.get(f"{domain}/by_cause", {}),
         )
 
     @classmethod
@@ -40,7 +45,7 @@ class Config(StageConfig):
 
 def run(job: Job, config: Config) -> None:
     from conceptlab.concepts.sources.file import find_covered_sentences
-    from conceptlab.data.corpora import select_sentences
+    from conceptlab.data.corpora import OTHER_DOMAIN, select_sentences
     from conceptlab.data.documents import DocumentGroups, iter_documents
     from conceptlab.data.spool import TextSpool
 
@@ -49,7 +54,8 @@ def run(job: Job, config: Config) -> None:
     with TextSpool(job.output_directory) as spool:
         covered = find_covered_sentences(job.get_file_groups(f"covering/{domain}/"))
         groups = DocumentGroups(documents, spool, config.seed, covered)
-        sentences, dropped = select_sentences(groups, config.sentences, config.excluded)
+        excluded = {OTHER_DOMAIN: config.excluded, **config.excluded_by_cause}
+        sentences, dropped = select_sentences(groups, config.sentences, excluded)
     sentences.assign(domain=domain).to_parquet(job.get_output("sentences"), index=False)
     counts = {"data": domain, "read": groups.document_count, "dropped": dropped}
     write_json(job.get_output("counts"), counts)

@@ -5,7 +5,7 @@ from its end, so that two domains with the same documents rarely need to exclude
 """
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from conceptlab.config.data import SPLITS, Sentences, Split
 from conceptlab.data.documents import DocumentGroups
 from conceptlab.data.language import is_english
 from conceptlab.data.near_copies import NearCopyIndex
+from conceptlab.data.overlaps import HeldOutReaders, OverlapIndex, find_overlap_causes
 from conceptlab.data.text import hash_text, normalize_text
 from conceptlab.errors import InputError
 
@@ -22,7 +23,11 @@ from conceptlab.errors import InputError
 SPREAD_FRACTION, MIN_SPREAD_GROUPS = 0.05, 25
 MAX_SPREAD_FRACTION = {"test": 1 / 6, "validation": 1 / 10}
 MAX_CONSECUTIVE_DROPS = 100_000
+MIN_SPARE_CANDIDATES = 1000
 NOT_COVERED = "not covered by the concept file"
+OTHER_DOMAIN = "held out in another domain"
+Exclusions = dict[str, list[str]]
+"""For each drop cause, the fingerprints of the training sentences to exclude."""
 
 
 class Selected(NamedTuple):
@@ -43,7 +48,7 @@ class SentenceSelector:
         self.held_out: list[Selected] = []
         self._groups, self._sizes = groups, sizes
         self._seen: set[str] = set()
-        self._held_out_index = NearCopyIndex()
+        self._held_out_index = OverlapIndex()
         self._next_rank = self._consecutive_drops = 0
         for split in ("test", "validation"):
             for row in islice(self._iter_held_out(split), sizes.get_size(split)):
@@ -111,13 +116,14 @@ def _interleave[Item](
 
 
 def select_sentences(
-    groups: DocumentGroups, sizes: Sentences, excluded: Collection[str] = ()
+    groups: DocumentGroups, sizes: Sentences, excluded: Mapping[str, Collection[str]] | None = None
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """Return the columns `sentence`, `split` and `document`, and the drop counts by cause.
 
-    `excluded` are the fingerprints of sentences to keep out of training, from `find_overlaps`.
+    `excluded` are the domain's `Exclusions`, from `find_overlaps`.
     """
-    selector, fingerprints = SentenceSelector(groups, sizes), set(excluded)
+    selector, excluded = SentenceSelector(groups, sizes), excluded or {}
+    fingerprints = {each for values in excluded.values() for each in values}
     allowed = (
         r for r in selector.iter_training() if get_fingerprint(r.sentence) not in fingerprints
     )
@@ -125,7 +131,7 @@ def select_sentences(
     table = pd.DataFrame(
         sorted(rows, key=lambda r: SPLITS.index(r.split)), columns=Selected._fields
     )
-    counts = selector.drop_counts + Counter({"held out in another domain": len(fingerprints)})
+    counts = selector.drop_counts + Counter({c: len(values) for c, values in excluded.items()})
     shortfalls = [
         f"{count} {split} sentences of the {sizes.get_size(split)} needed"
         for split in SPLITS
@@ -141,20 +147,31 @@ def select_sentences(
     return table, dict(counts)
 
 
-def find_overlaps(domains: Sequence[DocumentGroups], sizes: Sentences) -> list[list[str]]:
-    """Return, for each domain, the training sentences that another holds out, as fingerprints."""
+def find_overlaps(
+    domains: Sequence[DocumentGroups], sizes: Sentences, readers: HeldOutReaders | None = None
+) -> list[Exclusions]:
+    """Return each domain's training sentences that overlap a held-out text of any domain, or of
+    `readers`. A sentence gets the first cause that applies, in that order.
+
+    Only training candidates are indexed. Held-out texts are streamed, so memory does not depend on
+    their number. A domain that is still short gets another round with more candidates.
+    """
     selectors = [SentenceSelector(groups, sizes) for groups in domains]
     held_out = [row.sentence for selector in selectors for row in selector.held_out]
-    index, keys = NearCopyIndex(), {*map(normalize_text, held_out)}
-    index.add(*held_out)
-    overlaps: list[list[str]] = [[] for _ in selectors]
-    for selector, excluded in zip(selectors, overlaps, strict=True):
-        for count, row in enumerate(selector.iter_training(), start=1):
-            if normalize_text(row.sentence) in keys or row.sentence in index:
-                excluded.append(get_fingerprint(row.sentence))
-            elif count - len(excluded) == sizes.train:
-                break
-    return overlaps
+    all_readers = {OTHER_DOMAIN: lambda: held_out, **(readers or {})}
+    streams = [(row.sentence for row in selector.iter_training()) for selector in selectors]
+    exclusions: list[Exclusions] = [{} for _ in domains]
+    needed_counts = dict.fromkeys(range(len(domains)), sizes.train)
+    batch_size = sizes.train + MIN_SPARE_CANDIDATES
+    while candidates := [(d, s) for d in needed_counts for s in islice(streams[d], batch_size)]:
+        causes = find_overlap_causes([sentence for _, sentence in candidates], all_readers)
+        for index, (domain, sentence) in enumerate(candidates):
+            if needed_counts[domain] and index in causes:
+                exclusions[domain].setdefault(causes[index], []).append(get_fingerprint(sentence))
+            elif needed_counts[domain]:
+                needed_counts[domain] -= 1
+        needed_counts = {domain: count for domain, count in needed_counts.items() if count}
+    return exclusions
 
 
 def combine_domains(domains: Sequence[pd.DataFrame], sizes: Sentences) -> pd.DataFrame:

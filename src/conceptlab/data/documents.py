@@ -1,16 +1,16 @@
 """A corpus's documents in seeded order, grouped by id and read from disk on demand."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
+from conceptlab.data.segmentation import split_sentences
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.table_reader import iter_strings
-from conceptlab.data.text import clean_text, hash_text, split_paragraphs
+from conceptlab.data.text import clean_text, hash_text, normalize_group_id, split_paragraphs
 
 
 def iter_documents(
@@ -19,6 +19,13 @@ def iter_documents(
     """Yield each document's text and, with `id_column`, its id."""
     columns = [text_column, *filter(None, [id_column])]
     return (row for path in paths for _, row in iter_strings(path, columns))
+
+
+def iter_paragraphs(path: Path, columns: Sequence[str]) -> Iterator[str]:
+    """Yield the paragraphs of the cells in `columns`, cleaned as a corpus's are."""
+    for _, cells in iter_strings(path, columns):
+        for cell in cells:
+            yield from split_paragraphs(cell)
 
 
 class DocumentGroups:
@@ -41,7 +48,7 @@ class DocumentGroups:
             text = whole if covered and whole in covered else "\n".join(split_paragraphs(document))
             spool.append(text)
             text_hashes.append(hash_text(text, seed))
-            name = clean_text(ids[0]) if ids else ""
+            name = normalize_group_id(ids[0]) if ids else ""
             group_hashes.append(hash_text(name, seed) if name else text_hashes[-1])
         self.document_count = len(text_hashes)
         self._order = np.lexsort((np.asarray(text_hashes), np.asarray(group_hashes)))
@@ -60,19 +67,9 @@ class DocumentGroups:
             paragraphs = self._spool.read(index).splitlines()
             for paragraph in self._shuffle(paragraphs):
                 is_whole = self.covered and paragraph in self.covered
-                yield from [paragraph] if is_whole else self._shuffle(_load_splitter()(paragraph))
+                yield from [paragraph] if is_whole else self._shuffle(split_sentences(paragraph))
 
     def _shuffle(self, texts: list[str]) -> list[str]:
         if texts[1:]:
             Random(hash_text(texts[0], self._seed)).shuffle(texts)
         return texts
-
-
-@cache
-def _load_splitter() -> Callable[[str], list[str]]:
-    import spacy  # slow to import
-
-    pipeline = spacy.blank("en")
-    pipeline.add_pipe("sentencizer")
-    pipeline.max_length = 2**31  # the limit guards the parser's memory, and there is no parser
-    return lambda text: [sentence.text.strip() for sentence in pipeline(text).sents]

@@ -1,5 +1,8 @@
 """Near-copy detection: MinHash finds candidates, and word-level edit distance decides."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from rapidfuzz.distance import Levenshtein
 from rensa import RMinHash, RMinHashLSH
 
@@ -19,21 +22,26 @@ class NearCopyIndex:
     def __init__(self) -> None:
         self._index = RMinHashLSH(0.5, PERMUTATION_COUNT, BAND_COUNT)
         self._texts: list[list[str]] = []
-        self._letters: set[str] = set()  # punctuation can also split or join words
+        # Keyed without spaces, since punctuation can also split or join words.
+        self._indices_by_letters = defaultdict[str, list[int]](list)
 
     def add(self, *texts: str) -> None:
         for text in texts:
             words = split_words(text) or [text]
             self._index.insert(len(self._texts), _compute_signature(words))
+            self._indices_by_letters["".join(words)].append(len(self._texts))
             self._texts.append(words)
-            self._letters.add("".join(words))
+
+    def iter_matches(self, text: str) -> Iterator[int]:
+        """Yield the index of each added near-copy of `text`, possibly more than once."""
+        words = split_words(text) or [text]
+        yield from self._indices_by_letters.get("".join(words), ())
+        for index in self._index.query(_compute_signature(words)):
+            if _is_near_copy(words, self._texts[index]):
+                yield index
 
     def __contains__(self, text: str) -> bool:
-        words = split_words(text) or [text]
-        return "".join(words) in self._letters or any(
-            _is_near_copy(words, self._texts[index])
-            for index in self._index.query(_compute_signature(words))
-        )
+        return next(self.iter_matches(text), None) is not None
 
 
 def _compute_signature(words: list[str]) -> RMinHash:

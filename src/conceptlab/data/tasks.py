@@ -14,7 +14,13 @@ from conceptlab.config.data import SPLITS, Labelling, Split
 from conceptlab.data.near_copies import NearCopyIndex
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.table_reader import iter_strings
-from conceptlab.data.text import clean_text, hash_text, normalize_label, split_words
+from conceptlab.data.text import (
+    clean_text,
+    hash_text,
+    normalize_group_id,
+    normalize_label,
+    split_words,
+)
 from conceptlab.errors import InputError
 
 MAX_TRAINING_ROWS = 100_000
@@ -130,7 +136,7 @@ def _read_rows(
         else:
             text = "\n".join(texts).casefold()
             words = hash_text("".join(split_words(text)) or text, seed)
-            name = clean_text(cells[-1]).casefold() if task.group_column else ""
+            name = normalize_group_id(cells[-1]) if task.group_column else ""
             group = hash_text(name, seed) if name else words
             spool_index = spool.append(json.dumps(texts))
             values.extend((group, words, hash_text(text, seed), label_indices[label], spool_index))

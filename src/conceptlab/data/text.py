@@ -5,6 +5,7 @@ import html
 import re
 import unicodedata
 from contextlib import suppress
+from fractions import Fraction
 
 import ftfy
 
@@ -29,6 +30,7 @@ _MARKDOWN = re.compile(
     re.MULTILINE,
 )
 _PARAGRAPH_BREAK = re.compile(rf"\n\s*\n|{_BLOCK_TAG.pattern}", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(?:\.[0-9]{0,100})?(?:e[-+]?[0-9]{1,2})?")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -68,6 +70,18 @@ def normalize_label(value: str) -> str:
     plain = unicodedata.normalize("NFKC", clean_text(value)).casefold().removesuffix(".")
     with suppress(ValueError):
         return f"{float(plain):.15g}"
+    return plain
+
+
+def normalize_group_id(value: str) -> str:
+    """Return a comparison key for a group or document id, or "" for a missing one.
+
+    Case is ignored, and so is a number's notation: 17, 17.0, 017 and 1.7e1 are one id. Integers of
+    any length stay exact.
+    """
+    plain = unicodedata.normalize("NFKC", clean_text(value)).casefold()
+    if _NUMBER.fullmatch(plain):
+        return str(Fraction(plain))
     return plain
 
 

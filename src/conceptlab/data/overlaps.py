@@ -1,0 +1,93 @@
+"""Overlap between texts, as wholes and sentence by sentence."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from conceptlab.data.near_copies import NearCopyIndex
+from conceptlab.data.segmentation import split_sentences
+from conceptlab.data.text import normalize_text, split_words
+
+MIN_SENTENCE_WORDS = 3
+MIN_CONTAINED_WORDS = 5
+HeldOutReaders = Mapping[str, Callable[[], Iterable[str]]]
+"""For each drop cause, a function that reads its held-out texts from the start."""
+
+
+class OverlapIndex:
+    """Two texts overlap if one of them, or a sentence of it,
+
+    - equals the other or one of its sentences, but for digits, or is a near-copy of it; or
+    - has `MIN_CONTAINED_WORDS` words or more, and occurs anywhere in the other. This covers text
+      that is segmented differently, such as a title joined to its body or a prompt's prefix.
+
+    A sentence of a longer text counts from `MIN_SENTENCE_WORDS` words. The relation is symmetric,
+    so the smaller collection can be the indexed one.
+    """
+
+    def __init__(self) -> None:
+        self._near_copies = NearCopyIndex()
+        self._text_indices: list[int] = []  # for each passage
+        self._padded_passages: list[str] = []
+        self._padded_texts: list[str] = []
+        self._texts_by_key = defaultdict[str, list[int]](list)
+        self._texts_by_ngram = defaultdict[int, list[int]](list)
+        self._passages_by_prefix = defaultdict[int, list[int]](list)
+
+    def add(self, *texts: str) -> None:
+        for text in texts:
+            text_index, passages = len(self._padded_texts), list_passages(text)
+            self._padded_texts.append(_pad_words(passages[text]))
+            for ngram in set(_hash_ngrams(passages[text])):
+                self._texts_by_ngram[ngram].append(text_index)
+            for passage, words in passages.items():
+                for prefix in _hash_ngrams(words[:MIN_CONTAINED_WORDS]):
+                    self._passages_by_prefix[prefix].append(len(self._text_indices))
+                self._texts_by_key[normalize_text(passage) or passage].append(text_index)
+                self._near_copies.add(passage)
+                self._text_indices.append(text_index)
+                self._padded_passages.append(_pad_words(words))
+
+    def iter_matches(self, text: str) -> Iterator[int]:
+        """Yield the index of each added text that overlaps `text`, possibly more than once."""
+        passages = list_passages(text)
+        for passage, words in passages.items():
+            yield from self._texts_by_key.get(normalize_text(passage) or passage, ())
+            yield from (self._text_indices[i] for i in self._near_copies.iter_matches(passage))
+            padded = _pad_words(words)
+            for prefix in _hash_ngrams(words[:MIN_CONTAINED_WORDS]):
+                indices = self._texts_by_ngram.get(prefix, ())
+                yield from (index for index in indices if padded in self._padded_texts[index])
+        padded = _pad_words(passages[text])
+        for ngram in self._passages_by_prefix.keys() & _hash_ngrams(passages[text]):
+            for index in self._passages_by_prefix[ngram]:
+                if self._padded_passages[index] in padded:
+                    yield self._text_indices[index]
+
+    def __contains__(self, text: str) -> bool:
+        return next(self.iter_matches(text), None) is not None
+
+
+def find_overlap_causes(texts: Sequence[str], readers: HeldOutReaders) -> dict[int, str]:
+    """Return, by index in `texts`, the first cause whose held-out texts overlap that text."""
+    index, causes = OverlapIndex(), dict[int, str]()
+    index.add(*texts)
+    for cause, read_texts in readers.items():
+        for held_out_text in read_texts():
+            for text_index in index.iter_matches(held_out_text):
+                causes.setdefault(text_index, cause)
+    return causes
+
+
+def list_passages(text: str) -> dict[str, list[str]]:
+    """Return `text` and its sentences of `MIN_SENTENCE_WORDS` or more, each with its words."""
+    sentences = {each: split_words(each) for each in split_sentences(text) if each != text}
+    long_enough = {s: words for s, words in sentences.items() if len(words) >= MIN_SENTENCE_WORDS}
+    return {text: split_words(text), **long_enough}
+
+
+def _pad_words(words: list[str]) -> str:
+    return f" {' '.join(words)} "
+
+
+def _hash_ngrams(words: list[str]) -> Iterator[int]:
+    return map(hash, zip(*(words[n:] for n in range(MIN_CONTAINED_WORDS)), strict=False))
