@@ -97,7 +97,12 @@ def test_one_domains_text(finished):
 def test_a_task_is_added(finished):
     catalog = {"tasks": {"mine": {**TASK, "instruction": "Classify."}}}
     jobs = plan_reruns(finished, tasks=[*FULL["tasks"], "mine"], catalog=catalog)
-    assert count_computed(jobs) == {"prepare_task": 1, "fine_tune": 21, "evaluate_untuned": 1}
+    assert count_computed(jobs) == {
+        "prepare_task": 1,
+        "find_overlaps": 1,
+        "fine_tune": 21,
+        "evaluate_untuned": 1,
+    }
 
 
 def test_a_domain_is_taken_off(finished):
