@@ -1,13 +1,19 @@
 """Text files as streams of lines: decompressed, decoded and, if hard-wrapped, unwrapped."""
 
+import bz2
+import gzip
 import io
+import lzma
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from compression import zstd
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import ftfy
-import pyarrow as pa
 
 from conceptlab.errors import InputError
 
@@ -17,6 +23,15 @@ MAX_LINE_CHARACTERS = 1_000_000
 BLOCK_BYTES = 2**20
 MAX_WRAP_WIDTH = 160
 ENCODING_REMEDY = "Save the file as UTF-8."
+# Reddit's dumps are compressed with `--long=31`, past the decoder's default limit of 27.
+_ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".bz2": bz2.open,
+    ".gz": gzip.open,
+    ".xz": lzma.open,
+    ".zst": partial(zstd.open, options=_ZSTD_OPTIONS),
+}
+DECOMPRESSION_ERRORS = (EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 _SENTENCE_END = re.compile(r"""[.!?:…]["'”’)\]]*$""")
 
 
@@ -59,8 +74,8 @@ class TextFile:
                     )
                 yield line.removeprefix("\ufeff")
 
-    def _open_bytes(self) -> io.BufferedReader:
-        return io.BufferedReader(pa.input_stream(self.path, compression="detect"))
+    def _open_bytes(self) -> BinaryIO:
+        return DECOMPRESSORS.get(self.path.suffix.lower(), open)(self.path, "rb")
 
 
 def find_wrap_width(lines: Sequence[str]) -> int | None:
