@@ -3,6 +3,7 @@ from functools import partial
 from conceptlab.config.study import COMBINED, GOLD
 from conceptlab.errors import InputError
 from conceptlab.pipeline.grid import BASE_RUN, format_parent, get_hub_splits, list_files, match_any
+from conceptlab.pipeline.held_out import needs_overlap_search
 from conceptlab.pipeline.paths import (
     FIGURE_INPUTS,
     TABLE_RULES,
@@ -67,7 +68,7 @@ def list_part_files(part):
     files = [path for figure in figures for path in figure.values()]
     summary = []
     if part == "ncp":
-        files += [paths.overlaps] if study.domains[1:] else []
+        files += [paths.overlaps] if needs_overlap_search(study) else []
         if pipeline.sweep:
             summary = [
                 root_paths.report,

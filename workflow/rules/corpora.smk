@@ -80,7 +80,9 @@ rule find_overlaps:
             for name in sorted(study.domains)
             for path in grid.list_corpus_download(name)
         ],
-        tasks=expand(paths.task_rows, task=sorted(grid.tasks)),
+        tasks=lambda _: expand(
+            paths.task_rows, task=sorted({*grid.tasks} - {*pipeline.failed_tasks})
+        ),
         ratings=expand(paths.hub_ratings, ratings=[*study.evidence.hub_ratings]),
         benchmarks=expand(benchmark_texts, benchmark=sorted(study.evidence.benchmarks.tasks)),
     output:

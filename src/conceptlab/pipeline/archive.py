@@ -22,7 +22,7 @@ from conceptlab.store.provenance import FORMAT_VERSION, get_provenance_path
 OMITTED_RULES = (
     *("download_corpus", "collect_corpus", "download_task", "download_dataset", "download_ratings"),
     *("prepare_task", "prepare_dataset", "read_substitutes", "read_sentence_pairs"),
-    "ask_for_synonyms",
+    *("read_benchmark_texts", "ask_for_synonyms"),
 )
 README = """\
 # The conceptlab study {study}

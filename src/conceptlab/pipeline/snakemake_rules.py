@@ -58,6 +58,10 @@ class RuleIndex:
             elif not (rule := self._workflow.get_rule(target)).has_wildcards():
                 yield from map(str, rule.output or self._expand_input(rule, {})[0])
 
+    def clear_input_cache(self) -> None:
+        """Call this when an input function would return other paths than before."""
+        self._expansions.clear()
+
     def defer_to_planner(self, get_planner: Callable[[], Planner]) -> None:
         """Give each path one producer: its `restore_` rule on a store hit, else its stage rule."""
         for name, stage in self._rules.items():
@@ -122,7 +126,7 @@ def take_over_dag(workflow: Any, omitted_outputs: Collection[str]) -> Callable[[
     dag = workflow.dag
     workflow.dag_settings.rerun_triggers = frozenset()
     dag.ignore_incomplete = True
-    dag.omitfiles.update(omitted_outputs)
+    omit_outputs(workflow, omitted_outputs)
     for names in (dag.untilrules, dag.omitrules):
         names.update([RESTORE_PREFIX + name for name in names])
     forced_rules, forced_files = {rule.name for rule in dag.forcerules}, set(dag.forcefiles)
@@ -133,6 +137,11 @@ def take_over_dag(workflow: Any, omitted_outputs: Collection[str]) -> Callable[[
     return lambda job: (
         job.rule in forced_rules or not forced_files.isdisjoint(job.definition.output_paths)
     )
+
+
+def omit_outputs(workflow: Any, paths: Collection[str]) -> None:
+    """Leave out the jobs that make `paths`, and their dependents."""
+    workflow.dag.omitfiles.update(paths)
 
 
 def list_dag_targets(workflow: Any) -> list[str]:

@@ -82,6 +82,8 @@ class Pipeline:
         # A dry run plans a task without its files, to size a study before it has data.
         tasks = [t for t in study.tasks if self._is_dry_run or not preflight.list_missing(study, t)]
         self.grid = Grid(study, self.paths, self._frozen.get("tasks", tasks))
+        self.failed_tasks: list[str] = self._frozen.get("failed_tasks", [])
+        """The tasks whose rows the first pass could not prepare. `find_overlaps` omits them."""
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         self.is_cluster = self._is_executing = False
         self._planner: Planner | None = None
@@ -203,6 +205,7 @@ class Pipeline:
 
     def _freeze_config(self) -> None:
         frozen = {"config": self.study.model_dump(mode="json"), "tasks": self.grid.tasks}
+        frozen["failed_tasks"] = self.failed_tasks
         write_json(self._run_directory / "run.json", self._frozen | frozen)
 
     def _run_early_jobs(self, planner: Planner) -> bool:
@@ -220,13 +223,35 @@ class Pipeline:
             *("--snakefile", self._workflow.main_snakefile, "--executor", "local", "--nolock"),
             *("--cores", str(cores or 1), *["--nocolor"] * output.nocolor),
             *(["--quiet", *map(str, output.quiet)] if output.quiet else []),
+            "--keep-going",
             *(["--sdm", "conda"] if self.uses_conda else []),
         ]
         exit_status = self._run_snakemake(arguments, Path.cwd())
         shutil.rmtree(self._run_directory)
         if exit_status:
-            raise InputError("The data could not be prepared, so no other job was started.")
+            self._retry_without_failed_tasks([job.first_output for job in jobs])
         return True
+
+    def _retry_without_failed_tasks(self, early_outputs: list[str]) -> None:
+        """Repeat a failed first pass without the tasks that failed, so that they block no other."""
+        failed_tasks = {
+            job.definition.wildcards["task"]
+            for job in self.plan_targets(early_outputs, self.is_cluster).jobs
+            if job.rule == "prepare_task" and not job.result
+        }
+        if not failed_tasks:
+            raise InputError("The data could not be prepared, so no other job was started.")
+        self.failed_tasks += sorted(failed_tasks)
+        self.rule_index.clear_input_cache()
+        self._run_early_jobs(self.plan_targets(early_outputs, self.is_cluster))
+
+    def _list_blocked_outputs(self, planner: Planner) -> list[str]:
+        """A failed task can succeed in the main pass, with rows that no corpus has excluded."""
+        return [
+            job.first_output
+            for job in planner.jobs
+            if job.rule == "fine_tune" and job.definition.wildcards["task"] in self.failed_tasks
+        ]
 
     def _run_snakemake(self, arguments: list[str], directory: Path) -> int:
         """Run another pass with this run's frozen config."""
@@ -252,6 +277,9 @@ class Pipeline:
                 snakemake_rules.check_complete(
                     [*iterate_with_upstream(self._scheduled)], is_current
                 )
+                if self._list_blocked_outputs(self._get_planner()):
+                    names = ", ".join(self.failed_tasks)
+                    raise InputError(f"The first pass failed for {names}. Start the run again.")
         finally:
             shutil.rmtree(self._run_directory, ignore_errors=True)
             for name in ("resume", RUNS_DIRECTORY):
@@ -286,6 +314,7 @@ class Pipeline:
                 planner = self.plan_targets(targets, _is_cluster_run(workflow), is_forced)
                 if self._run_early_jobs(planner):
                     planner = self.plan_targets(targets, self.is_cluster, is_forced)
+                snakemake_rules.omit_outputs(workflow, self._list_blocked_outputs(planner))
             except InputError as error:
                 sys.exit(str(error))
             if self._is_dry_run:
