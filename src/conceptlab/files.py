@@ -14,6 +14,8 @@ from uuid import uuid4
 
 # Hidden files, job markers such as _SUCCESS, Office's lock files, and notes about the data.
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)
+_SAVED_SHARD = re.compile(r"data-\d+-of-\d+\.arrow")
+_COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 
 
 def expand_path(pattern: Path) -> list[Path]:
@@ -24,7 +26,19 @@ def expand_path(pattern: Path) -> list[Path]:
     relative = "**" if base == pattern else str(pattern.relative_to(base))
     names = map(Path, glob.glob(relative, root_dir=base, recursive=True))  # noqa: PTH207
     paths = [base / name for name in names if not any(map(_NOT_DATA.match, name.parts))]
-    return sorted(filter(Path.is_file, paths)) or [pattern]
+    return sorted(filter(_is_data_file, paths)) or [pattern]
+
+
+def _is_data_file(path: Path) -> bool:
+    """Of a directory from `Dataset.save_to_disk`, only the shards are data."""
+    is_saved = all(path.with_name(name).is_file() for name in ("state.json", "dataset_info.json"))
+    return path.is_file() and (not is_saved or bool(_SAVED_SHARD.fullmatch(path.name)))
+
+
+def get_file_format(path: Path) -> str:
+    """Return the suffixes that select a reader for `path`, such as ".tsv" or ".jsonl.gz"."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() + suffix if suffix in _COMPRESSION_SUFFIXES else suffix
 
 
 def flush_to_disk(path: Path) -> None:
