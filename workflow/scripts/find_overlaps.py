@@ -13,6 +13,8 @@ from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
+    result_version = 2
+
     columns: dict[str, tuple[str, str | None]]
     """Each domain's `text_column` and `id_column`."""
     sentences: Sentences
