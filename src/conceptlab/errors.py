@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A setting, file or model that cannot be used. The message names the cause."""
 
 
+class DivergenceError(InputError):
+    """A loss, gradient or score that is not finite. In a sweep, only its point loses."""
+
+
 def suggest_choices(value: object, choices: Iterable[object]) -> str:
     """Return a message with the element of `choices` nearest to `value`, then all of them."""
     names = [str(choice) for choice in choices]

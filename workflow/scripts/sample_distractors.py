@@ -5,6 +5,8 @@ from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
+    result_version = 2  # version 1 drew random words, which a context-free model could tell apart
+
     pairs_per_target: int = 24
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 from torch.nn import functional
 
+from conceptlab.evaluation.finite import check_finite
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 
@@ -15,6 +16,7 @@ def compare_sentences(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> 
     states = scorer.compute_layer_states(sequences, None, final_norm=True, layers=slice(-1, None))
     first, second = (states[0].cpu()[texts.get_indexer(side)] for side in (pairs.a, pairs.b))
     cosines = functional.cosine_similarity(first.double(), second.double())
+    check_finite(cosines.numpy(), "cosines")
     return pairs[["gold", "row", "score"]].assign(cosine=cosines.numpy())
 
 
