@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side
 import pytest
 
 from conceptlab.modeling.tokenization import Encoder
+from helpers.compilation import compiler  # noqa: F401
 from helpers.model_fixtures import save_model, train_tokenizer
 
 

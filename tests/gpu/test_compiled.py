@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.config.training import Lora, Optimization
 from conceptlab.modeling import loading
+from conceptlab.modeling.memory import MAX_GRAPHED_NODES
 from conceptlab.runtime.devices import initialize_gpu
 from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.prefix_tree import Span
@@ -118,3 +119,56 @@ def test_a_step_has_no_host_synchronization(base):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(trainer.state_dict()["curve"]) == 6
+
+
+def create_wide_base():
+    """Its activations take about 0.2 MB a node, so that the allocator's rounding is small."""
+    options = {"hidden_size": 512, "intermediate_size": 4096, "num_hidden_layers": 8}
+    model = create_tiny_model("llama", initializer_range=0.02, **options)
+    return BaseModel(model.requires_grad_(False).cuda().bfloat16(), "inductor")
+
+
+def test_graphs_of_all_buckets_share_one_pool_that_can_be_released():
+    base = create_wide_base()
+    scorer = base.create_scorer([], base.layout.create_adapter(Lora(), 0))
+    graphs = scorer.backend.graphs
+    first_pool_bytes = graphs._recorder.pool_bytes
+    for length in range(192, MAX_GRAPHED_NODES, 64):
+        differentiate_scorer(scorer, [Span((5,) * length, 1)])
+    assert len(graphs._graphs) == 22
+    assert graphs._recorder.pool_bytes <= 1.25 * first_pool_bytes
+    torch.cuda.empty_cache()
+    reserved_bytes = torch.cuda.memory_reserved()
+    graphs.release()
+    torch.cuda.empty_cache()
+    assert reserved_bytes - torch.cuda.memory_reserved() > 0.8 * first_pool_bytes
+
+
+def test_failed_capture_continues_uncompiled(tmp_path, monkeypatch):
+    base = BaseModel(create_tiny_model("llama").requires_grad_(False).cuda(), "inductor")
+    (parent, child), reference = create_stack(base, tmp_path)
+    scorer = base.create_scorer([parent], child)
+    run_bucket = scorer.backend._run_bucket
+    # A host synchronization is illegal during a capture.
+    monkeypatch.setattr(
+        scorer.backend, "_run_bucket", lambda *args: run_bucket(*args) * (1 + args[1].min().item())
+    )
+    scorer.run_with_fallback(lambda: assert_equal_to_peft(scorer, reference, sample_spans(0, 3)))
+    assert base.backend_description.startswith("tree, uncompiled")
+
+
+def test_out_of_memory_ends_with_quantized_weights(tmp_path, model_directory):
+    base = BaseModel.load(model_directory, "nf4", compile_on_gpu=True)
+    adapter, spans = create_random_adapter(base.layout, Lora(), 1), sample_spans(0, 30)
+    scorer = base.create_scorer([], adapter)
+    expected = differentiate_scorer(scorer, spans)
+
+    def differentiate():
+        if base.is_dequantized:
+            torch.empty(2**40, device="cuda")
+        return differentiate_scorer(scorer, spans)
+
+    for actual, original in zip(scorer.run_with_fallback(differentiate), expected, strict=True):
+        assert compute_relative_error(actual, original) < 0.1
+    assert base.model.is_quantized
+    assert base.backend_description.startswith("tree, uncompiled: the weights stay quantized")

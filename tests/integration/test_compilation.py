@@ -3,57 +3,17 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.nn import functional
 
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.modeling.lora import LoraLayout
-from conceptlab.scoring import flex_attention
-from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.compilation import CompiledBackend
 from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 from helpers.adapters import assert_equal_to_peft, create_stack, differentiate_scorer
-from helpers.model_fixtures import ARCHITECTURE_OPTIONS, create_tiny_model
+from helpers.compilation import create_base
+from helpers.model_fixtures import create_tiny_model
 from helpers.reference import assert_close, sample_spans, score_separately
 from helpers.tasks import ROWS, assert_equal_to_generate
-
-
-@torch.library.custom_op("tests::apply_block_table", mutates_args=())
-def apply_block_table(
-    visible: torch.Tensor, counts: torch.Tensor, indices: torch.Tensor
-) -> torch.Tensor:
-    """Hide the blocks that a table does not list. As an operator, it is opaque to the tracer."""
-    is_listed = indices[0, 0].argsort(-1) < counts[0, 0, :, None]
-    rows, columns = (torch.arange(size) // 128 for size in visible.shape)
-    return (visible & is_listed[rows][:, columns]).contiguous()
-
-
-apply_block_table.register_fake(lambda visible, counts, indices: visible.new_empty(visible.shape))
-
-
-def attend_densely(query, key, value, score_mod, block_mask, scale, **_):
-    """Emulate FlexAttention, which has no backward pass on a CPU, including its block tables."""
-    q, k = torch.arange(query.shape[2])[:, None], torch.arange(key.shape[2])[None]
-    visible = block_mask.mask_mod(0, 0, q, k)
-    visible = apply_block_table(visible, block_mask.kv_num_blocks, block_mask.kv_indices)
-    visible = apply_block_table(visible.T, block_mask.q_num_blocks, block_mask.q_indices).T
-    groups = query.shape[1] // key.shape[1]
-    scores = query @ key.repeat_interleave(groups, 1).mT * scale
-    scores = score_mod(scores, 0, 0, q, k) if score_mod else scores
-    weights = functional.softmax(scores.masked_fill(~visible, -torch.inf), -1)
-    return weights @ value.repeat_interleave(groups, 1)
-
-
-@pytest.fixture
-def compiler(monkeypatch):
-    monkeypatch.setattr(flex_attention, "flex_attention", attend_densely)
-    torch._dynamo.reset()
-    return CompileCounterWithBackend("aot_eager")
-
-
-def create_base(model_type, compiler):
-    model = create_tiny_model(model_type, **ARCHITECTURE_OPTIONS.get(model_type, {}))
-    return BaseModel(model.requires_grad_(False), compiler)
 
 
 def test_two_graphs_serve_all_pack_sizes_and_adapters(tmp_path, compiler, tokenizer):

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from conceptlab.errors import InputError
+from conceptlab.modeling.memory import MAX_DEQUANTIZED_MEMORY_FRACTION, ModelShape
 
 CPU_TOKEN_BUDGET = 1024
-GPU_TOKEN_BUDGET_RANGE = (256, 8192)
-MAX_DEQUANTIZED_MEMORY_FRACTION = 0.4
 # PyTorch sends fp32 matmuls to MKL, which does not use AVX-512 on AMD CPUs. Without AVX-512,
 # oneDNN is no faster, and is slower on transposed weights.
 USE_ONEDNN = (
@@ -63,23 +62,17 @@ def can_dequantize(model: Any) -> bool:
     return bool(size < MAX_DEQUANTIZED_MEMORY_FRACTION * _get_usable_bytes(model.device))
 
 
-def estimate_token_budget(model: Any) -> int:
-    """Return the number of nodes whose activations fill half of the memory beside the weights."""
+def estimate_token_budget(model: Any, is_compiled: bool = False) -> int:
     if model.device.type != "cuda":
         return CPU_TOKEN_BUDGET
-    config = model.config.get_text_config()
-    inner = getattr(config, "intermediate_size", None)
-    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
-    # An estimate of what a layer with LoRA saves for the backward pass.
-    node_bytes = config.num_hidden_layers * (40 * config.hidden_size + 12 * inner)
     shards = (getattr(parameter, "_local_tensor", parameter) for parameter in model.parameters())
     # A trained weight also has a gradient and two moments.
     weight_bytes = sum(shard.nbytes for shard in shards) * (
         4 if model.get_input_embeddings().weight.requires_grad else 1
     )
+    shape = ModelShape.from_config(model.config.to_dict())
     free_bytes = _get_usable_bytes(model.device) - weight_bytes
-    low, high = GPU_TOKEN_BUDGET_RANGE
-    return int(min(high, max(low, free_bytes // 2 // node_bytes)))
+    return shape.fit_token_budget(free_bytes, model.dtype.itemsize, is_compiled)
 
 
 def _get_usable_bytes(device: torch.device) -> float:

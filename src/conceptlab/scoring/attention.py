@@ -62,7 +62,7 @@ def _create_mask(
         raise NotImplementedError("The model adds a custom overlay to its attention mask.")
     if local_size is None:
         return _mask_factory.get()(None)
-    crosses_boundary = mask_function(*torch.tensor([0, 0, local_size, local_size - 1]))
+    crosses_boundary = mask_function(*map(torch.tensor, [0, 0, local_size, local_size - 1]))
     return _mask_factory.get()(Window(local_size, not crosses_boundary))
 
 

@@ -24,6 +24,7 @@ from conceptlab.scoring.attention import (
     TreeChunk,
     use_attention,
 )
+from conceptlab.scoring.cuda_graphs import GraphCache
 from conceptlab.scoring.kernels import (
     Forward,
     build_fused_forwards,
@@ -44,6 +45,12 @@ class ForwardOptions(NamedTuple):
     """Row i is the embedding of the input-only token -1 - i."""
     is_backward_next: bool = False
     """The backward pass runs before any other forward pass."""
+    recomputes_activations: bool = False
+
+    def needs_recomputation(self, node_count: int) -> bool:
+        """A sequence cannot be split, so one that exceeds the budget recomputes its activations."""
+        is_requested = self.recomputes_activations or node_count > self.token_budget
+        return is_requested and torch.is_grad_enabled()
 
     def gather_extra_rows(self, tokens: Tensor) -> Tensor | None:
         if self.extra_embeddings is None:
@@ -63,6 +70,7 @@ class Backend(ABC):
     head: LogitsHead
     group = SINGLE_PROCESS
     shares_prefixes = True
+    graphs: GraphCache | None = None
     length_boundary = math.inf
     """The positional encoding of a path changes when its node count exceeds this."""
 
@@ -160,9 +168,8 @@ class TreeBackend(Backend):
             with attention, self.apply_weights(options.lora):
                 yield
 
-        # A sequence cannot be split, so one that exceeds the budget recomputes its activations.
-        exceeds_budget = len(chunk.nodes) > options.token_budget and torch.is_grad_enabled()
-        layers = self._build_checkpointed_forwards(configure_model) if exceeds_budget else {}
+        recomputes = options.needs_recomputation(len(chunk.nodes))
+        layers = self._build_checkpointed_forwards(configure_model) if recomputes else {}
         tokens, depth = (to_device(a[chunk.nodes], self.device) for a in (tree.token, tree.depth))
         with configure_model(), replace_forwards(layers):
             return self._run_decoder(tokens, depth, options.gather_extra_rows(tokens), **flags)

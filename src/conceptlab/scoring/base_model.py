@@ -1,8 +1,11 @@
 """A loaded base model that serves any number of adapter stacks, one scorer each."""
 
+import gc
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +14,14 @@ from torch.nn import Module
 
 from conceptlab.modeling.loading import load_model
 from conceptlab.modeling.lora import Adapter, AdapterStack, LoraLayout
-from conceptlab.runtime.devices import estimate_token_budget
 from conceptlab.runtime.distributed import SINGLE_PROCESS, ProcessGroup
-from conceptlab.scoring.backend import Backend, TreeBackend
+from conceptlab.scoring.backend import Backend
 from conceptlab.scoring.compilation import CompiledBackend
 from conceptlab.scoring.scorer import NodeCounts, Scorer
 from conceptlab.scoring.self_check import check_compiled, find_mismatch, select_backend_type
 
 RANK_STEP = 32  # Two default adapters, so that every stage of a study shares its compiled graphs.
+QUANTIZED_REASON = "the weights stay quantized, since they would fill the GPU"
 log = logging.getLogger(__name__)
 
 
@@ -26,23 +29,32 @@ class BaseModel:
     """`compiler` is a `torch.compile` backend, or None to run uncompiled.
 
     With several ranks in `group`, `model` is on the CPU, and is sharded onto their devices.
+    `load_quantized` loads a dequantized `model` again, with its weights left in NF4.
     """
 
     def __init__(
-        self, model: Any, compiler: Any = None, group: ProcessGroup = SINGLE_PROCESS
+        self,
+        model: Any,
+        compiler: Any = None,
+        group: ProcessGroup = SINGLE_PROCESS,
+        load_quantized: Callable[[], Any] | None = None,
     ) -> None:
-        backend_type = select_backend_type(model)
-        if group.size > 1:
-            group.shard_model(model)
-        self.model, self.layout, self.group = model, LoraLayout(model), group
+        self.group, self._compiler, self._load_quantized = group, compiler, load_quantized
         self.node_counts = NodeCounts()
         self.compile_seconds = 0.0
-        self.backend_description = ""
-        """The backend of the last scorer and, if compilation failed, the reason."""
+        self.backend_descriptions: dict[str, None] = {}
+        self._adopt_model(model, select_backend_type(model))
+
+    def _adopt_model(self, model: Any, backend_type: type[Backend]) -> None:
+        if self.group.size > 1:
+            self.group.shard_model(model)
+        self.model, self.layout = model, LoraLayout(model)
         self._uncompiled = backend_type(model, self.layout)
-        self._uncompiled.group = group
-        self._compiler = compiler
-        self._backends: dict[int, tuple[Backend, str]] = {}
+        self._uncompiled.group = self.group
+        self._compiled: dict[int, Backend] = {}
+        is_quantized = bool(getattr(model, "is_quantized", False))
+        self.is_dequantized = bool(self._load_quantized) and not is_quantized
+        self._uncompiled_reason = QUANTIZED_REASON if is_quantized and self._compiler else None
 
     @classmethod
     def load(
@@ -54,10 +66,17 @@ class BaseModel:
         compile_on_gpu: bool = False,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
-        model = load_model(directory, quantization, dtype_name, on_cpu=group.size > 1)
-        return cls(
-            model, "inductor" if compile_on_gpu and model.device.type == "cuda" else None, group
-        )
+        load = partial(load_model, directory, quantization, dtype_name, on_cpu=group.size > 1)
+        can_stay_quantized = quantization == "nf4" and torch.cuda.is_available() and group.size == 1
+        load_quantized = partial(load, keep_quantized=True) if can_stay_quantized else None
+        model = None
+        with suppress(*[torch.OutOfMemoryError] * can_stay_quantized):
+            model = load()
+        if model is None:
+            gc.collect()
+            model = load(keep_quantized=True)
+        compiler = "inductor" if compile_on_gpu and model.device.type == "cuda" else None
+        return cls(model, compiler, group, load_quantized)
 
     def create_scorer(
         self,
@@ -70,29 +89,54 @@ class BaseModel:
         """Return a scorer for this model with adapters, or else with `extra_inputs`."""
         rank = sum(adapter.config.rank for adapter in (*frozen, trainable) if adapter)
         padded_rank = 0 if extra_inputs else max(1, -(-rank // RANK_STEP)) * RANK_STEP
-        if padded_rank not in self._backends:
-            start_time = time.monotonic()
-            self._backends[padded_rank] = self._create_backend(padded_rank)
-            self.compile_seconds += time.monotonic() - start_time
-        backend, self.backend_description = self._backends[padded_rank]
+        backend = self._get_backend(padded_rank)
         is_compiled = isinstance(backend, CompiledBackend)
         adapters = AdapterStack(
             self.layout, frozen, trainable, padded_rank if is_compiled else None
         )
-        return Scorer(backend, token_budget, extra_inputs, adapters, self.node_counts)
+        scorer = Scorer(backend, token_budget, extra_inputs, adapters, self.node_counts, self)
+        self.record_backend(scorer.describe_backend())
+        return scorer
 
-    def _create_backend(self, rank: int) -> tuple[Backend, str]:
-        uncompiled = self._uncompiled
-        if not self._compiler or not isinstance(uncompiled, TreeBackend):
-            return uncompiled, uncompiled.name
-        mismatch: str | None = "the weights stay quantized, since they would fill the GPU"
-        if not getattr(self.model, "is_quantized", False):
-            backend = CompiledBackend(self.model, self.layout, self._compiler)
-            budget = estimate_token_budget(self.model)
-            mismatch = find_mismatch(check_compiled, backend, self.layout, rank, budget)
-            if not mismatch:
-                return backend, backend.name
-            del backend
+    def describe_backend(self, backend: Backend) -> str:
+        reason = self._uncompiled_reason
+        return f"{backend.name}, uncompiled: {reason}" if reason else backend.name
+
+    def record_backend(self, description: str) -> None:
+        self.backend_descriptions[description] = None
+
+    @property
+    def backend_description(self) -> str:
+        """The backends since the last reset, with their fallbacks, the latest first."""
+        return "; before that: ".join(reversed(self.backend_descriptions))
+
+    def disable_compilation(self, reason: str) -> Backend:
+        for backend in self._compiled.values():
+            if backend.graphs:
+                backend.graphs.release()
+        self._compiled, self._uncompiled_reason = {}, reason
+        log.warning("Running uncompiled: %s", reason)
+        return self._uncompiled
+
+    def reload_quantized(self) -> Backend:
+        """Replace the dequantized weights. Scorers other than the caller's become unusable."""
+        assert self._load_quantized
+        self.disable_compilation(QUANTIZED_REASON)
+        for parameter in self.model.parameters():
+            parameter.data = parameter.new_empty(0)
+        torch.cuda.empty_cache()
+        self._adopt_model(self._load_quantized(), type(self._uncompiled))
+        self.is_dequantized, self._uncompiled_reason = False, QUANTIZED_REASON
+        return self._uncompiled
+
+    def _get_backend(self, rank: int) -> Backend:
+        if not self._compiler or self._uncompiled_reason or self._uncompiled.name != "tree":
+            return self._uncompiled
+        if rank not in self._compiled:
+            start_time = time.monotonic()
+            self._compiled[rank] = CompiledBackend(self.model, self.layout, self._compiler)
+            if mismatch := find_mismatch(check_compiled, self._compiled[rank], self.layout, rank):
+                self.disable_compilation(mismatch)
             torch.cuda.empty_cache()
-        log.warning("Running uncompiled: %s", mismatch)
-        return uncompiled, f"{uncompiled.name}, uncompiled: {mismatch}"
+            self.compile_seconds += time.monotonic() - start_time
+        return self._compiled.get(rank, self._uncompiled)

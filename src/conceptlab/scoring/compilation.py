@@ -5,7 +5,7 @@ so a model has one graph for training and one for scoring. Inductor caches both 
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,16 +16,22 @@ from torch import Tensor
 from torch.nn import Module
 
 from conceptlab.modeling.lora import LoraLayout
-from conceptlab.runtime.devices import to_device
+from conceptlab.modeling.memory import MAX_GRAPHED_NODES
+from conceptlab.runtime.devices import estimate_token_budget, to_device
 from conceptlab.scoring.attention import KeyValueCache, TreeChunk, use_attention
 from conceptlab.scoring.backend import ForwardOptions, TreeBackend
-from conceptlab.scoring.flex_attention import SPARSE_ATTENTION, SparseMask, build_sparse_mask
+from conceptlab.scoring.cuda_graphs import GraphCache
+from conceptlab.scoring.flex_attention import (
+    SPARSE_ATTENTION,
+    SparseMask,
+    build_sparse_mask,
+    needs_small_tiles,
+)
 from conceptlab.scoring.kernels import forward_lora, replace_forwards
 from conceptlab.scoring.prefix_tree import Indices, PrefixTree
 
 BUCKET_STEP = 64
 MIN_BUCKET = 192  # Two attention blocks: Dynamo specializes a dimension of size 1.
-MAX_GRAPHED_NODES = 1536  # Larger packs are GPU-bound without a CUDA graph.
 CACHE_STEP = 4096
 MAX_RECOMPILATIONS = 64  # Over all models, layer types and adapter ranks of one process.
 
@@ -36,6 +42,13 @@ def get_bucket_size(node_count: int) -> int:
 
 def _round_up(value: int, step: int) -> int:
     return -(-value // step) * step
+
+
+def create_graph_cache(model: Any) -> GraphCache | None:
+    if model.device.type != "cuda":
+        return None
+    budget = estimate_token_budget(model, is_compiled=True)
+    return GraphCache(min(MAX_GRAPHED_NODES, get_bucket_size(budget)))
 
 
 class _LoraLinear(Module):
@@ -59,7 +72,7 @@ def _run_layer(layer: Module, *args: Any, **kwargs: Any) -> Any:
 def _mark_dynamic(value: Any, node_count: int) -> None:
     """Mark the node and key dimensions of a layer's argument."""
     if isinstance(value, SparseMask):
-        for tensor in (field for field in value if field is not None):
+        for tensor in (field for field in value if isinstance(field, Tensor)):
             is_table = tensor.dtype == torch.int32 and tensor.ndim > 1
             for dimension in range(2, tensor.ndim) if is_table else [0]:
                 torch._dynamo.maybe_mark_dynamic(tensor, dimension)
@@ -87,18 +100,17 @@ class CompiledBackend(TreeBackend):
         pairs = zip(layout.projections, self._projections, strict=True)
         memo |= {id(projection.module): wrapper.eval() for projection, wrapper in pairs}
         self._layer_copies = copy.deepcopy(self._layers, memo)
-        self._graphs: dict[int, Callable[..., Tensor]] = {}
-        self._graph_pool: Any = None
-        self._static_matrices: Tensor | None = None
+        self.graphs = create_graph_cache(model)
         heads = self.config.num_attention_heads
         width = getattr(self.config, "head_dim", None) or self.config.hidden_size // heads
         self._key_shape = (getattr(self.config, "num_key_value_heads", None) or heads, width)
+        self._has_small_tiles = needs_small_tiles(self.device, width * model.dtype.itemsize)
 
     def compute_states(
         self, tree: PrefixTree, chunk: TreeChunk, rows: Indices, options: ForwardOptions
     ) -> Tensor:
         is_training = torch.is_grad_enabled()
-        if is_training and len(chunk.nodes) > options.token_budget:
+        if options.needs_recomputation(len(chunk.nodes)):
             return super().compute_states(tree, chunk, rows, options)
         bucket = get_bucket_size(len(chunk.nodes))
         cached_count = len(chunk.key_nodes) - len(chunk.nodes)
@@ -117,8 +129,8 @@ class CompiledBackend(TreeBackend):
             cache = self._extend_cache(chunk.cache, key_count)
             slots = torch.arange(cached_count, cached_count + bucket, device=self.device)
             run = partial(run, cache=cache, cache_slots=slots)
-        elif options.is_backward_next and self.device.type == "cuda":
-            run = self._get_graph(bucket, run, (*indices, weights), options.token_budget)
+        elif options.is_backward_next and self.graphs:
+            run = partial(self.graphs.run_bucket, run, has_lora=matrices is not None)
         return run(*indices, weights)[to_device(rows, self.device)]
 
     def _run_bucket(
@@ -132,7 +144,9 @@ class CompiledBackend(TreeBackend):
     ) -> Tensor:
         """The tensor-only forward pass. `weights` are LoRA matrices, or else extra embeddings."""
         tokens, depth, first, stop, key_depth = (row.clone() for row in (*queries, *keys))
-        mask = build_sparse_mask(first, stop, len(tokens))._replace(cache_slots=cache_slots)
+        mask = build_sparse_mask(first, stop, len(tokens))._replace(
+            cache_slots=cache_slots, has_small_tiles=self._has_small_tiles
+        )
 
         def run_layer(index: int, hidden: Tensor, /, *args: Any, **kwargs: Any) -> Any:
             def prepare_argument(value: Any) -> Any:
@@ -191,41 +205,3 @@ class CompiledBackend(TreeBackend):
             if keys is None or len(keys) != capacity:
                 cache[index] = allocate_buffer(keys), allocate_buffer(values)
         return cache
-
-    def _get_graph(
-        self, bucket: int, run: Callable[..., Tensor], inputs: tuple[Any, ...], token_budget: int
-    ) -> Any:
-        """Return `run` as a CUDA graph for `bucket` nodes, or unchanged for a large bucket.
-
-        The graphs share one memory pool. The largest is captured first, so that the others fit
-        into its blocks.
-        """
-        largest = min(MAX_GRAPHED_NODES, get_bucket_size(token_budget))
-        if not self._graphs:
-            self._graph_pool = torch.cuda.graph_pool_handle()
-            self._graphs[largest] = self._capture_graph(largest, run, inputs)
-        if bucket > max(self._graphs):
-            return run
-        if bucket not in self._graphs:
-            self._graphs[bucket] = self._capture_graph(bucket, run, inputs)
-        return self._graphs[bucket]
-
-    def _capture_graph(
-        self, bucket: int, run: Callable[..., Tensor], inputs: tuple[Any, ...]
-    ) -> Any:
-        queries, keys, weights = inputs
-        padding = torch.arange(bucket, dtype=keys.dtype, device=self.device)
-        if self.layout and len(weights) == sum(self.layout.widths):
-            if self._static_matrices is None:
-                self._static_matrices = weights.detach().clone().requires_grad_()
-            static_weights = self._static_matrices
-        else:
-            static_weights = weights.new_zeros(bucket, weights.shape[1]).requires_grad_()
-        samples = (
-            queries.new_zeros(2, bucket),
-            torch.stack([padding, padding + 1, 0 * padding]),
-            static_weights,
-        )
-        return torch.cuda.make_graphed_callables(
-            run, samples, num_warmup_iters=1, pool=self._graph_pool
-        )

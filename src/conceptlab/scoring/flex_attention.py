@@ -11,6 +11,15 @@ from conceptlab.scoring.attention import Window, register_attention
 
 SPARSE_ATTENTION = "conceptlab_sparse"
 BLOCK_SIZE = 128
+# Inductor takes an A100's tiles for every sm_8x GPU, but most have 99 kB of shared memory, not 163.
+A100_SHARED_MEMORY_BYTES = 163 * 1024
+MAX_DEFAULT_HEAD_BYTES = 256
+SMALL_TILES = {
+    **{f"fwd_BLOCK_{axis}": 32 for axis in ("M", "N")},
+    **{f"bwd_BLOCK_{axis}": 32 for axis in ("M1", "N1", "M2", "N2")},
+    "num_stages": 2,
+    "num_warps": 4,
+}
 
 
 class SparseMask(NamedTuple):
@@ -29,11 +38,19 @@ class SparseMask(NamedTuple):
     cached_keys: Tensor | None = None
     """[capacity, heads, width]. The chunk's keys are written to `cache_slots`."""
     cached_values: Tensor | None = None
+    has_small_tiles: bool = False
 
     def with_window(self, depth: Tensor, key_depth: Tensor, window: Window | None) -> SparseMask:
         if window is None:
             return self
         return self._replace(key_depth=key_depth, min_depth=window.get_min_depth(depth))
+
+
+def needs_small_tiles(device: torch.device, head_bytes: int) -> bool:
+    if device.type != "cuda" or head_bytes <= MAX_DEFAULT_HEAD_BYTES:
+        return False
+    shared_bytes: int = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return shared_bytes < A100_SHARED_MEMORY_BYTES
 
 
 def build_sparse_mask(first: Tensor, stop: Tensor, query_count: int) -> SparseMask:
@@ -95,6 +112,9 @@ def _attend_sparse(
         BLOCK_SIZE=(BLOCK_SIZE, BLOCK_SIZE),
         mask_mod=is_visible,
     )
+    options: Any = {"BACKEND": "TRITON"}  # the decoding kernel would be a second graph
+    if mask.has_small_tiles:
+        options.update(SMALL_TILES)
     output: Any = flex_attention(
         query,
         key,
@@ -103,7 +123,7 @@ def _attend_sparse(
         block_mask=block_mask,
         scale=scaling,
         enable_gqa=True,
-        kernel_options={"BACKEND": "TRITON"},  # the decoding kernel would be a second graph
+        kernel_options=options,
     )
     return output.transpose(1, 2), None
 

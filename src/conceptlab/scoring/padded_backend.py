@@ -97,8 +97,8 @@ class PaddedBackend(Backend):
             rows = to_device(np.searchsorted(batch, leaf_of_node[order[-1]]), self.device)
             columns = to_device(tree.depth[nodes[order[-1]]], self.device)
             tokens = to_device(padded, self.device)
-            exceeds_budget = length > options.token_budget and torch.is_grad_enabled()
-            layers = self._build_checkpointed_forwards(apply_weights) if exceeds_budget else {}
+            recomputes = options.needs_recomputation(length)
+            layers = self._build_checkpointed_forwards(apply_weights) if recomputes else {}
             with (
                 apply_weights(),
                 replace_forwards(layers),

@@ -1,10 +1,11 @@
 """The scorer: weighted sums of span log-probabilities, computed pack by pack."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from conceptlab.scoring.attention import TreeChunk
 from conceptlab.scoring.backend import Backend, ForwardOptions, select_all_nodes
 from conceptlab.scoring.packing import split_into_packs
 from conceptlab.scoring.prefix_tree import Indices, PrefixTree, Span, Tokens, build_tree
-from conceptlab.scoring.self_check import select_backend_type
+from conceptlab.scoring.self_check import select_backend_type, summarize_error
 
 MIN_TOKEN_BUDGET = 32
 ScoreTokens = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -52,6 +53,20 @@ class NodeCounts:
     scored: int = 0
 
 
+class BackendSource(Protocol):
+    """The owner of a scorer's model, which can replace its backend with a slower one."""
+
+    is_dequantized: bool
+
+    def describe_backend(self, backend: Backend) -> str: ...
+
+    def record_backend(self, description: str) -> None: ...
+
+    def disable_compilation(self, reason: str) -> Backend: ...
+
+    def reload_quantized(self) -> Backend: ...
+
+
 class Scorer:
     """Scores spans with dropout off.
 
@@ -66,6 +81,7 @@ class Scorer:
         extra_inputs: Module | None = None,
         adapters: AdapterStack | None = None,
         node_counts: NodeCounts | None = None,
+        source: BackendSource | None = None,
     ) -> None:
         if not isinstance(model, Backend):
             model = _unwrap_peft(model)
@@ -73,9 +89,9 @@ class Scorer:
         self.backend: Backend = model
         self.device = self.backend.device
         self.group = self.backend.group
-        # All ranks must split the spans into the same packs.
-        budget = token_budget or estimate_token_budget(self.backend.model)
-        self.token_budget = -self.group.reduce_max(-budget)
+        self._requested_budget, self._source = token_budget, source
+        self._initial_budget = self.token_budget = self._select_budget()
+        self._recomputes_activations = False
         self.node_counts = node_counts or NodeCounts()
         self._extra_inputs, self._adapters = extra_inputs, adapters
 
@@ -87,20 +103,69 @@ class Scorer:
             parameters.append(self._adapters.trainable.weights)
         return [parameter for parameter in parameters if parameter.requires_grad]
 
-    def retry_out_of_memory[Result](self, function: Callable[[], Result]) -> Result:
-        """Call `function`, halving `token_budget` after each out-of-memory error.
+    def run_with_fallback[Result](self, function: Callable[[], Result]) -> Result:
+        """Call `function`, and again after each error for which a slower way is left.
 
         Several ranks cannot retry, since the others are inside a collective.
         """
         while True:
             try:
                 return function()
-            except torch.OutOfMemoryError:
-                if self.token_budget <= MIN_TOKEN_BUDGET or self.group.size > 1:
+            except Exception as error:
+                fallback = self._select_fallback(error) if self.group.size == 1 else None
+                if not fallback:
                     raise
-            self.token_budget = max(MIN_TOKEN_BUDGET, self.token_budget // 2)
-            log.warning("Out of memory; continuing with token_budget=%d", self.token_budget)
+                cause = summarize_error(error)
+            fallback()  # outside the handler, whose traceback holds the failed pass's tensors
+            gc.collect()
             torch.cuda.empty_cache()
+            description = self.describe_backend()
+            log.warning("Continuing with backend=%s after %s", description, cause)
+            if self._source:
+                self._source.record_backend(description)
+
+    def describe_backend(self) -> str:
+        """Return the backend's name, followed by each fallback that is in effect."""
+        graphs, is_lowered = self.backend.graphs, self.token_budget < self._initial_budget
+        fallbacks = {
+            "no CUDA graphs": bool(graphs and not graphs.max_nodes),
+            f"token_budget={self.token_budget}": is_lowered,
+            "recomputed activations": self._recomputes_activations,
+        }
+        name = self._source.describe_backend(self.backend) if self._source else self.backend.name
+        return "; ".join([name, *(text for text, is_active in fallbacks.items() if is_active)])
+
+    def _select_fallback(self, error: Exception) -> Callable[[], None] | None:
+        source, graphs = self._source, self.backend.graphs
+        if not isinstance(error, torch.OutOfMemoryError):
+            is_result = isinstance(error, (InputError, FloatingPointError))
+            if source and self.backend.name == "compiled" and not is_result:
+                disable = partial(source.disable_compilation, summarize_error(error))
+                return partial(self._replace_backend, disable)
+        elif graphs and graphs.has_pool:
+            return graphs.release
+        elif self.token_budget > MIN_TOKEN_BUDGET:
+            budget = max(MIN_TOKEN_BUDGET, self.token_budget // 2)
+            return partial(setattr, self, "token_budget", budget)
+        elif not self._recomputes_activations:
+            return partial(setattr, self, "_recomputes_activations", True)
+        elif source and source.is_dequantized:
+            return partial(self._replace_backend, source.reload_quantized)
+        return None
+
+    def _replace_backend(self, create_backend: Callable[[], Backend]) -> None:
+        self.backend = create_backend()
+        if self._adapters and self.backend.layout:
+            self._adapters.layout = self.backend.layout
+        self._initial_budget = self.token_budget = self._select_budget()
+        self._recomputes_activations = False
+
+    def _select_budget(self) -> int:
+        """All ranks must split the spans into the same packs."""
+        budget = self._requested_budget or estimate_token_budget(
+            self.backend.model, self.backend.name == "compiled"
+        )
+        return -self.group.reduce_max(-budget)
 
     def build_tree(self, spans: Sequence[Span]) -> PrefixTree:
         tree = build_tree(spans, self.backend.length_boundary)
@@ -182,9 +247,13 @@ class Scorer:
     def predict_next_token(self, context: Tokens) -> Tensor:
         """Return the log-probability of every token after `context`."""
         tree = self.build_tree([Span((*context, 0), len(context))])
-        chunk, options = select_all_nodes(tree), self._get_options()
-        states = self.backend.compute_states(tree, chunk, tree.edge_node, options)
-        return self.backend.head.compute_logits(states[0]).log_softmax(-1)
+
+        def run() -> Tensor:
+            chunk, options = select_all_nodes(tree), self._get_options()
+            states = self.backend.compute_states(tree, chunk, tree.edge_node, options)
+            return self.backend.head.compute_logits(states[0]).log_softmax(-1)
+
+        return self.run_with_fallback(run)
 
     @torch.no_grad()
     def compute_layer_states(
@@ -235,7 +304,7 @@ class Scorer:
                 results.update(others)
             return [results[index] for index in range(len(items))]
 
-        return self.retry_out_of_memory(run)
+        return self.run_with_fallback(run)
 
     def _compute_loss(self, terms: Sequence[Term], is_backward_next: bool) -> Tensor:
         spans = [span for term in terms for span in term.spans]
@@ -265,6 +334,7 @@ class Scorer:
             self._adapters.get_weights() if self._adapters else None,
             self._extra_inputs() if self._extra_inputs else None,
             is_backward_next,
+            self._recomputes_activations,
         )
 
     def _score_pack(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,10 +12,19 @@ from torch import Tensor
 from conceptlab.errors import InputError
 from conceptlab.modeling.architectures import check_causal
 from conceptlab.modeling.lora import LoraLayout, LoraWeights
-from conceptlab.scoring.attention import TreeChunk, use_attention
+from conceptlab.scoring.attention import use_attention
 from conceptlab.scoring.backend import Backend, ForwardOptions, TreeBackend, select_all_nodes
 from conceptlab.scoring.padded_backend import PaddedBackend, get_length_boundary
 from conceptlab.scoring.prefix_tree import Span, build_tree
+from conceptlab.scoring.reference import (
+    FP32_TOLERANCE,
+    Expected,
+    MismatchError,
+    Probe,
+    assert_within_rounding,
+    compute_in_fp32,
+    compute_row_errors,
+)
 
 # The test suite verifies these with every config option, so a library call skips their check.
 VERIFIED_MODEL_TYPES = (
@@ -25,68 +33,19 @@ VERIFIED_MODEL_TYPES = (
 )
 # These make a node's output depend on its index in the row, but only in rows longer than the probe.
 _INDEX_DEPENDENT_OPTIONS = ("attn_temperature_tuning", "index_topk")
-# Relative errors, by the size of the model's dtype in bytes.
-STATE_TOLERANCE = {4: 2e-3, 2: 0.15}
-GRADIENT_TOLERANCE = {4: 1e-2, 2: 0.25}
+# The padded backend is the model's own forward pass, so this only has to reject a model that is not
+# causal. It is a relative error, by the size of the model's dtype in bytes.
+PADDED_TOLERANCE = {4: FP32_TOLERANCE, 2: 0.15}
+# Trees of three attention blocks and one bucket size. The first leaves stale graph inputs.
+FIRST_BRANCHES = ((0, 60), (50, 70), (7, 110), (20, 70))
+CHECKED_BRANCHES = ((0, 120), (90, 30), (30, 90), (4, 60))
 log = logging.getLogger(__name__)
 _backend_types: WeakKeyDictionary[Any, type[Backend]] = WeakKeyDictionary()
 
 
-class MismatchError(Exception):
-    """A backend's result differs from the model's own."""
-
-
-class Probe:
-    """Two sequences with a common prefix, so that the second's indices differ from its depths."""
-
-    def __init__(self, model: Any) -> None:
-        self.model, vocabulary_size = model, model.config.get_text_config().vocab_size
-        tokens = np.random.default_rng(0).integers(5, min(vocabulary_size, 250), 30).tolist()
-        tokens[4], tokens[20] = 5, 6
-        self._paths = [tuple(tokens[:20]), (*tokens[:4], *tokens[20:])]
-        self.tree = build_tree([Span((*path, 0), 1) for path in self._paths])
-        self.nodes = np.arange(len(self.tree.token))
-
-    def run_reference(self, attention: str | None = None) -> tuple[Tensor | None, Tensor]:
-        """Return the output layer's inputs, if it is called, and the logits at each tree edge."""
-        model, states, config = self.model, [], self.model.config.get_text_config()
-        with ExitStack() as stack:
-            stack.enter_context(use_attention(config, attention or config._attn_implementation))
-            if (layer := model.get_output_embeddings()) is not None:
-                hook = layer.register_forward_pre_hook(lambda _, args: states.append(args[0][0]))
-                stack.enter_context(hook)
-            rows = (torch.tensor([path], device=model.device) for path in self._paths)
-            logits = [model(input_ids=row, use_cache=False).logits[0] for row in rows]
-        return torch.cat(states) if states else None, torch.cat(logits).float()
-
-    def run_backend(self, backend: Backend, options: ForwardOptions) -> Tensor:
-        chunk = select_all_nodes(self.tree)
-        return backend.compute_states(self.tree, chunk, self.nodes, options)[self.tree.edge_node]
-
-    def run_cached(self, backend: Backend, options: ForwardOptions) -> Tensor:
-        """Like `run_backend`, in two chunks with a key-value cache."""
-        cache: Any = {}
-        states = [
-            backend.compute_states(
-                self.tree,
-                TreeChunk(part, self.nodes[: part[-1] + 1], cache),
-                part - part[0],
-                options,
-            )
-            for part in np.split(self.nodes, [10])
-        ]
-        return torch.cat(states)[self.tree.edge_node]
-
-    def assert_close(self, name: str, actual: Tensor, expected: Tensor | None) -> None:
-        """Compare row by row, relative to each row's distance from the median row."""
-        if expected is None or expected.shape != actual.shape:
-            raise MismatchError(f"the {name} have different shapes")
-        actual, expected = actual.float(), expected.float()
-        scale = (expected - expected.quantile(0.5, dim=0)).norm(dim=1)
-        error = ((actual - expected).norm(dim=1) / scale.clamp(min=scale.mean())).max().item()
-        log.debug("Relative error of the %s: %.2g", name, error)
-        if not error <= STATE_TOLERANCE[self.model.dtype.itemsize]:
-            raise MismatchError(f"the {name} differ by a relative error of {error:.2g}")
+def summarize_error(error: Exception) -> str:
+    summary = " ".join(str(error).strip().partition("\n\n")[0].split())[:300]
+    return summary if isinstance(error, MismatchError) else f"{type(error).__name__}: {summary}"
 
 
 def find_mismatch(check: Callable[..., None], *args: Any) -> str | None:
@@ -96,9 +55,16 @@ def find_mismatch(check: Callable[..., None], *args: Any) -> str | None:
             check(*args)
     except Exception as error:
         log.debug("The self-check failed", exc_info=True)
-        summary = " ".join(str(error).strip().partition("\n\n")[0].split())[:300]
-        return summary if isinstance(error, MismatchError) else f"{type(error).__name__}: {summary}"
+        return summarize_error(error)
     return None
+
+
+def _compute_expected(model: Any, run: Callable[[], list[Tensor]]) -> list[Expected]:
+    rounded = exact = run()
+    if model.dtype != torch.float32:
+        with compute_in_fp32(model):
+            exact = run()
+    return [*map(Expected, exact, rounded, strict=True)]
 
 
 def _check_row_length_independence(config: Any) -> None:
@@ -127,13 +93,19 @@ def _check_tree(model: Any) -> None:
         (gradient,) = torch.autograd.grad(states[0, ::2].sum(), extra)
     if gradient.any():
         raise MismatchError("a layer mixes tokens outside the attention mask")
+
+    def run_reference() -> list[Tensor]:
+        states, logits = probe.run_reference("eager")  # SDPA ignores a soft cap
+        if states is None:
+            raise MismatchError("the model does not call its output layer")
+        return [states, logits]
+
     with backend.apply_weights(None):
-        expected, logits = probe.run_reference("eager")  # SDPA ignores a soft cap
-    if expected is None:
-        raise MismatchError("the model does not call its output layer")
-    probe.assert_close("hidden states", probe.run_backend(backend, options), expected)
-    probe.assert_close("cached hidden states", probe.run_cached(backend, options), expected)
-    head_error = (backend.head.compute_logits(expected) - logits).abs().max() / logits.abs().max()
+        expected, (_, logits) = _compute_expected(model, run_reference)
+    assert_within_rounding("hidden states", probe.run_backend(backend, options), expected)
+    assert_within_rounding("cached hidden states", probe.run_cached(backend, options), expected)
+    head_logits = backend.head.compute_logits(expected.rounded)
+    head_error = (head_logits - logits).abs().max() / logits.abs().max()
     if not head_error <= max(4 * torch.finfo(model.dtype).eps, 1e-5):
         raise MismatchError("the model transforms its logits in an unknown way")
 
@@ -142,48 +114,60 @@ def _check_padded(model: Any) -> None:
     backend, probe = PaddedBackend(model), Probe(model)
     with backend.apply_weights(None):
         logits = probe.run_reference()[1]
-    probe.assert_close("logits", probe.run_backend(backend, ForwardOptions(1024)), logits)
+    error = compute_row_errors(probe.run_backend(backend, ForwardOptions(1024)), logits).max()
+    if not error <= PADDED_TOLERANCE[model.dtype.itemsize]:
+        raise MismatchError(f"the logits differ by a relative error of {error.item():.2g}")
 
 
-def check_compiled(backend: Backend, layout: LoraLayout, rank: int, token_budget: int) -> None:
+def check_compiled(backend: Backend, layout: LoraLayout, rank: int) -> None:
     """Compare the states and gradients of `backend` with the model's own forward pass.
 
-    With `rank` 0, the gradient is that of an extra embedding. This is the backend's first input
+    With `rank` 0, the gradient is that of an extra embedding. These are the backend's first inputs
     in every process, so kernel selection does not depend on the order of jobs.
     """
-    model, probe = backend.model, Probe(backend.model)
+    model = backend.model
     generator = torch.Generator(model.device).manual_seed(0)
-    if rank:
-        shape = (sum(layout.widths), rank)
-        weights = 0.01 * torch.randn(shape, generator=generator, device=model.device)
-        weights = weights.to(model.dtype).requires_grad_()
-        options = ForwardOptions(token_budget, LoraWeights(weights, None), is_backward_next=True)
-    else:
-        first_token = torch.tensor(probe.tree.token[:1], device=model.device)
-        weights = model.get_input_embeddings()(first_token).float().requires_grad_()
-        options = ForwardOptions(token_budget, None, weights, is_backward_next=True)
+
+    def create_inputs(branches: Any, seed: int) -> tuple[Probe, Tensor, ForwardOptions]:
+        probe = Probe(model, branches, seed)
+        options = ForwardOptions(len(probe.nodes), is_backward_next=True)
+        if rank:
+            shape = (sum(layout.widths), rank)
+            weights = 0.01 * torch.randn(shape, generator=generator, device=model.device)
+            weights = weights.to(model.dtype).requires_grad_()
+            return probe, weights, options._replace(lora=LoraWeights(weights, None))
+        token = torch.tensor([8 + seed], device=model.device)
+        weights = model.get_input_embeddings()(token).float().requires_grad_()
         probe.tree.token[0] = -1
+        return probe, weights, options._replace(extra_embeddings=weights)
 
     def compute_gradient(logits: Tensor) -> Tensor:
-        return torch.autograd.grad(logits.log_softmax(-1)[:, 5].mean(), weights)[0].float()
+        gradient = torch.autograd.grad(logits.log_softmax(-1)[:, 5].mean(), weights)[0]
+        return gradient.reshape(1, -1)
 
     def substitute_first(module: Any, inputs: Any, embeddings: Tensor) -> Tensor | None:
         return None if rank else torch.cat([weights[None].to(embeddings), embeddings[:, 1:]], 1)
 
+    def run_reference() -> list[Tensor]:
+        # The backward pass of the fp32 reference recomputes each layer's attention.
+        with use_attention(backend.config, "eager"):
+            states, logits = probe.run_reference()
+            assert states is not None
+            return [states.detach(), compute_gradient(logits)]
+
     with torch.enable_grad():
+        for seed, branches in enumerate([FIRST_BRANCHES, CHECKED_BRANCHES]):
+            probe, weights, options = create_inputs(branches, seed)
+            states = probe.run_backend(backend, options)
+            gradient = compute_gradient(backend.head.compute_logits(states))
         hook = model.get_input_embeddings().register_forward_hook(substitute_first)
         with hook, backend.apply_weights(options.lora):
-            expected_states, logits = probe.run_reference("eager")
-        expected = compute_gradient(logits)
-        states = probe.run_backend(backend, options)
-        actual = compute_gradient(backend.head.compute_logits(states))
-    probe.assert_close("hidden states", states, expected_states)
-    error = ((actual - expected).norm() / expected.norm()).item()
-    log.debug("Relative error of the gradients: %.2g", error)
-    if not error <= GRADIENT_TOLERANCE[model.dtype.itemsize]:
-        raise MismatchError(f"the gradients differ by a relative error of {error:.2g}")
+            expected_states, expected_gradient = _compute_expected(model, run_reference)
+    assert_within_rounding("hidden states", states, expected_states)
+    assert_within_rounding("gradients", gradient, expected_gradient)
     weights.requires_grad_(False)
-    probe.assert_close("cached hidden states", probe.run_cached(backend, options), expected_states)
+    cached_states = probe.run_cached(backend, options)
+    assert_within_rounding("cached hidden states", cached_states, expected_states)
 
 
 def select_backend_type(model: Any, trust_verified: bool = False) -> type[Backend]:

@@ -21,6 +21,7 @@ def count_flops(base: BaseModel, counts: NodeCounts) -> float:
 def reset_throughput(base: BaseModel) -> None:
     base.node_counts.trained = base.node_counts.scored = 0
     base.compile_seconds = 0
+    base.backend_descriptions.clear()
     if base.model.device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
 

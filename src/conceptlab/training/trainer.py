@@ -144,14 +144,14 @@ class Trainer:
                 self._penalty().backward()
             return run_forward_backward(self._scorer, batch)
 
-        loss = self._scorer.retry_out_of_memory(compute_gradient)
+        loss = self._scorer.run_with_fallback(compute_gradient)
         self._pending_metrics.append(torch.stack([loss, self._optimizer.step()]))
 
     @torch.no_grad()
     def validate(self) -> None:
         self._flush_metrics()
         scorer = self._scorer
-        loss = scorer.retry_out_of_memory(
+        loss = scorer.run_with_fallback(
             lambda: run_forward_backward(scorer, self._validation).item()
         )
         self._check_finite(loss)
