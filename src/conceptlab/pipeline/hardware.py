@@ -14,7 +14,8 @@ MIN_DRIVER_VERSIONS = {"12": 525, "13": 580}
 
 
 def check_disk(planner: Planner, jobs: Sequence[PlannedJob], costs: CostModel) -> Iterator[str]:
-    needed = sum(costs.estimate_cost(job).disk_bytes for job in jobs if not job.original)
+    # Each result is an entry and a view.
+    needed = 2 * sum(costs.estimate_cost(job).disk_bytes for job in jobs if not job.original)
     directory = next(filter(Path.exists, planner.store.directory.absolute().parents))
     if needed > (free := shutil.disk_usage(directory).free):
         yield (

@@ -14,6 +14,7 @@ from conceptlab.data.hub import read_model_config, resolve_dataset_revision, res
 from conceptlab.errors import InputError
 from conceptlab.files import read_json
 from conceptlab.modeling.architectures import check_causal, estimate_size_billions
+from conceptlab.modeling.quantization import check_quantization
 from conceptlab.modeling.validation import check_model_directory
 from conceptlab.pipeline import hardware
 from conceptlab.pipeline.acceptance import find_acceptable_results
@@ -183,6 +184,8 @@ class _Preflight:
                     config = read_model_config(model)
                     billions = estimate_size_billions(config)
                     check_causal(config)
+                    if not job.config.needs_vllm():  # vLLM has its own AWQ and GPTQ kernels
+                        check_quantization(config)
                 if model.local_directory:
                     check_model_directory(model.local_directory)
                 if self._is_online and download.result:

@@ -1,6 +1,6 @@
 """A frozen request: everything that a job needs, fixed when the run was planned."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,8 @@ class JobRequest:
     """That of the job's sweep point, or else the study's. Provenance names inputs from here."""
     tracking: dict[str, Any]
     data_directory: str
+    libraries: dict[str, str | None] = field(default_factory=dict)
+    """The planned minor versions. None where the job's own environment decides."""
 
     @property
     def first_output(self) -> Path:

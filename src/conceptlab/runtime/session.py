@@ -67,6 +67,8 @@ class ModelSession:
         group = join_process_group()
         if job.request.uses_gpu:
             initialize_gpu()
+        if quantization == "nf4":  # stored adapters without this note were trained without it
+            job.notes["double_quantization"] = True
         start_time = time.monotonic()
         parents = list_adapter_directories(job) if parents is None else parents
         directory, adapters = split_stack(resolve_model_directory(self._model), parents)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from conceptlab.config.training import Optimization
-from conceptlab.errors import InputError
+from conceptlab.errors import DivergenceError, InputError
 from conceptlab.progress import track_progress
 from conceptlab.scoring.scorer import Scorer, Term
 from conceptlab.training.checkpoint import CheckpointManager, catch_sigterm
@@ -193,7 +193,7 @@ class Trainer:
 
     def _check_finite(self, value: float) -> None:
         if not math.isfinite(value):
-            raise InputError(
+            raise DivergenceError(
                 f"The loss or its gradient is not finite at step {len(self._curve)}. "
                 f"Lower learning_rate={self._config.learning_rate}."
             )
