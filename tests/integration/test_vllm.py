@@ -23,16 +23,16 @@ CHECK_CALLS = """
 import dataclasses, inspect, sys
 import vllm, xgrammar
 from vllm.config.load import LoadConfig
-from conceptlab.concepts.backends import with_vllm
+from conceptlab.concepts.backends import vllm_backend
 from conceptlab.config.concepts import LlmSource
 
 source = LlmSource()
-options = with_vllm.engine_options(source, sys.argv[1])
+options = vllm_backend.build_engine_options(source, sys.argv[1])
 inspect.signature(vllm.LLM).bind(**options)
 model = vllm.EngineArgs(**options).create_model_config()
 assert model.max_model_len == options["max_model_len"]
 LoadConfig(load_format=options["load_format"])
-sampling = with_vllm.sampling(source)
+sampling = vllm_backend.build_sampling_params(source)
 xgrammar.Grammar.from_regex(sampling.structured_outputs.regex)
 bound = inspect.signature(vllm.LLM.chat).bind(None, [], sampling, use_tqdm=False)
 assert list(bound.arguments) == ["self", "messages", "sampling_params", "use_tqdm"]

@@ -6,10 +6,12 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from conceptlab.config.tracking import Mlflow, Tracking, Wandb
+from conceptlab.errors import InputError
 from conceptlab.files import write_atomically
 
 METRICS_FILE = "metrics.jsonl"
@@ -51,8 +53,10 @@ class Tracker:
         ]
         with ExitStack() as stack:
             for opener in filter(None, openers):
+                sink_stack = ExitStack()
+                stack.push(partial(_close_sink, sink_stack))
                 with _log_errors():
-                    self._sinks.append(stack.enter_context(opener))  # type: ignore[arg-type]
+                    self._sinks.append(sink_stack.enter_context(opener))  # type: ignore[arg-type]
             yield
 
     def write_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -93,9 +97,7 @@ class Tracker:
 
     @contextmanager
     def _open_mlflow(self, config: Mlflow) -> Iterator[Sink]:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        import mlflow
-
+        mlflow = _import_mlflow()
         mlflow.set_tracking_uri(config.uri)
         experiment = mlflow.set_experiment(config.experiment).experiment_id
         earlier = mlflow.MlflowClient().search_runs([experiment], f"tags.key = '{self._key}'")
@@ -106,6 +108,35 @@ class Tracker:
                 mlflow.log_metrics(dict(values), step)
 
             yield write
+
+
+def check_mlflow(config: Mlflow) -> None:
+    """Raise if the installed client cannot record to `config.uri`. No server is contacted."""
+    try:
+        _import_mlflow().MlflowClient(config.uri)
+    except Exception as error:  # each store has errors of its own
+        cause = str(error).replace(config.uri, "<uri>").partition(". ")[0]  # it may hold a password
+        raise InputError(
+            f"MLflow cannot record to `tracking.mlflow.uri`: {cause}. Give the http(s) URL of a "
+            "tracking server, or install the full `mlflow` package for a database such as "
+            "sqlite:///mlflow.db."
+        ) from None
+
+
+def _import_mlflow() -> Any:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    # By default, a request has 7 retries with exponential backoff and a timeout of 120 seconds.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
+    import mlflow
+
+    return mlflow
+
+
+def _close_sink(sink_stack: ExitStack, *exception_info: Any) -> None:
+    """A server that has become unreachable must not fail a finished training."""
+    with _log_errors():
+        sink_stack.__exit__(*exception_info)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """vLLM's offline engine: batched chat, prefix caching and structured output."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +49,9 @@ def build_sampling_params(source: LlmSource) -> SamplingParams:
 def load_generator(source: LlmSource) -> ReplyGenerator:
     directory = str(resolve_model_directory(source.model))
     tokenizer = load_chat_tokenizer(directory)
+    # With MIG ids, `torch.cuda.is_available()` initializes the driver without vLLM noticing, and
+    # a forked engine process could not use CUDA.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     engine = LLM(**build_engine_options(source, directory))
 
     def fits_context(chat: Chat) -> bool:
