@@ -82,6 +82,7 @@ def test_commas_are_text_in_a_file_of_one_column(tmp_path):
         ("a.csv", "text,label\nfine,1\ncut off", "row 3: 1 cells"),
         ("a.csv", 'text,label\nfine,1\n"open,1\nnext,0\n', "row 3: unexpected end"),
         ("a.csv", "txt,label\na,1\n", "no column 'text'. Did you mean 'txt'"),
+        ("a.csv", "Good,1\nBad,0\n", "no column 'text'.*no header row"),
         ("a.csv", "Text,TEXT,label\na,b,1\n", "several columns are named 'text'"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.csv", "", "no rows"),

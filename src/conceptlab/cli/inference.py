@@ -40,6 +40,8 @@ class ModelArtifact:
         for provenance in map(read_json, directory.glob(f"*{PROVENANCE_SUFFIX}")):
             is_complete = all((directory / name).is_file() for name in provenance["outputs"])
             if provenance["rule"] in rules and is_complete:
+                if cause := provenance.get("diverged"):
+                    raise InputError(f"{directory} has no model: its training diverged. {cause}")
                 for name, digest in provenance.get("output_digests", {}).items():
                     if hash_file(directory / name) != digest:
                         raise InputError(f"{directory / name} is corrupt. Run the study again.")

@@ -37,11 +37,13 @@ def find_column_indices(header: Sequence[Any], columns: Sequence[str], location:
         elif normalize_column_name(column) in names:
             raise InputError(f"{location}: several columns are named {column!r}.")
         else:
-            formatted = [str(name)[:40] for name in header[:30] if name]
-            raise InputError(
-                f"{location}: there is no column {column!r}. {suggest_choices(column, formatted)}"
-            )
+            raise InputError(_describe_missing_column(location, column, header))
     return column_indices
+
+
+def _describe_missing_column(location: str, column: str, header: Sequence[Any]) -> str:
+    names = [str(name)[:40] for name in header[:30] if name]
+    return f"{location}: there is no column {column!r}. {suggest_choices(column, names)}"
 
 
 def score_header_row(row: Sequence[Any], columns: Sequence[str]) -> tuple[int, int]:
@@ -63,6 +65,11 @@ def select_columns(path: Path, rows: NumberedRows, columns: Sequence[str]) -> Nu
         key=lambda index: score_header_row(first_rows[index][1], columns)[0],
     )
     header = first_rows[header_index][1]
+    if not score_header_row(header, columns)[0]:
+        raise InputError(
+            f"{_describe_missing_column(str(path), columns[0], header)} If the file has no header "
+            f"row, add one: none of its first {HEADER_WITHIN_ROWS} rows names any of {[*columns]}."
+        )
     column_indices = find_column_indices(
         header, columns, f"{path}, row {first_rows[header_index][0]}"
     )
