@@ -30,7 +30,10 @@ PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "
 def load_model(directory: str, nf4: bool = False) -> Any:
     dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
     nf4_config = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=dtype,
+        bnb_4bit_use_double_quant=True,
     )
     return AutoModelForCausalLM.from_pretrained(
         directory,

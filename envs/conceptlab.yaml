@@ -13,25 +13,30 @@ dependencies:
       - ftfy==6.3.1
       - glin-profanity==4.1.0
       - google-api-python-client==2.204.1
+      - httpcore2==2.18.5
       - httplib2==0.32.1
       - huggingface-hub==2.9.0
       - ijson==3.6.0
       - inflect==7.6.0
       - jinja2==3.1.6
       - lemminflect==0.2.3
+      - lm-eval==0.4.13
       - matplotlib==3.11.2
+      - mlflow-skinny==3.19.0
       - nltk==3.10.4
       - numpy==2.6.0
+      - nupunkt==0.8.0
       - openai==3.77.0
-      - openpyxl==3.1.5
       - pandas==3.1.2
       - peft==0.22.0
       - platformdirs==4.16.0
+      - protobuf==7.37.1
       - py-rattler==0.30.2
       - py3langid==0.4.0
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pysocks==1.7.1
+      - python-calamine==0.12.0
       - pyyaml==6.0.5
       - rapidfuzz==4.1.0
       - regex==2027.1.6
@@ -40,6 +45,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.10.0
       - scipy==1.18.1
+      - sentencepiece==0.2.3
       - spacy==3.8.21
       - tenacity==9.2.1
       - tensorboardx==2.6.5
@@ -47,5 +53,6 @@ dependencies:
       - torch==2.16.0
       - tqdm==4.70.2
       - transformers==5.27.1
+      - wandb==0.32.0
       - wn==0.0.23
       - wordfreq==3.1.1

@@ -1,3 +1,4 @@
+import importlib.metadata
 import subprocess
 import sys
 import tomllib
@@ -5,6 +6,7 @@ import tomllib
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from conceptlab.config.reference import render_reference
 from conceptlab.errors import InputError
@@ -71,6 +73,8 @@ def test_the_requirements_and_the_conda_environment_agree_with_the_tested_versio
     assert all(versions[each.name] in each.specifier for each in requirements)
     controller_only = {"snakemake", "snakemake-executor-plugin-slurm", "tabulate", "typer"}
     names = {each.name for each in requirements} - controller_only | {"tokenizers"}
+    extras = [project["optional-dependencies"][name] for name in ("harness", "wandb", "mlflow")]
+    names |= {Requirement(each).name for extra in extras for each in extra}
     assert set(pinned) == {f"{name}=={versions[name]}" for name in names}
 
 
@@ -93,3 +97,18 @@ def test_the_reference_is_current():
 def test_importing_the_package_loads_no_torch():
     code = "import sys, conceptlab, conceptlab.config.study; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT / "src", check=True)
+
+
+def test_the_constraints_cover_indirect_dependencies():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pinned = {line.partition("==")[0] for line in lines}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pending, seen = [*map(Requirement, project["dependencies"])], set()
+    while pending:
+        name = canonicalize_name(pending.pop().name)
+        if name not in seen:
+            seen.add(name)
+            needs = map(Requirement, importlib.metadata.requires(name) or [])
+            pending += [each for each in needs if not each.marker or each.marker.evaluate()]
+    assert "httpcore2" in seen
+    assert seen <= pinned

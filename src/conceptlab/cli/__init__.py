@@ -11,6 +11,7 @@ from conceptlab.cli import (
     accept,
     archive,
     classify,
+    doctor,
     export,
     gc,
     init,
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 app.command("init")(init.create_study)
 app.command("run", cls=SnakemakeCommand)(run.run_workflow)
+app.command("doctor", cls=SnakemakeCommand)(doctor.check_machine)
 app.command("plan", cls=SnakemakeCommand)(plan.print_plan)
 app.command("status", cls=SnakemakeCommand)(status.print_status)
 app.command("tables", cls=SnakemakeCommand)(tables.write_partial_tables)

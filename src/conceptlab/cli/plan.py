@@ -30,13 +30,16 @@ def print_plan(context: typer.Context) -> None:
     """Estimate each stage's remaining jobs, tokens, time, memory and disk, and the study's power.
 
     Takes the arguments of the run that it is about. Time is summed over jobs, and a trained token
-    counts twice. Estimates use the throughput that finished jobs recorded, where there are any.
+    counts twice. Estimates use the throughput that finished jobs or `doctor` recorded, if any.
     """
     from conceptlab.pipeline.costs import Cost, CostModel
 
     def format_row(name: str, costs: list[Cost], restore_count: int, basis: str) -> list[object]:
+        counts = [name, len(costs), restore_count, f"{sum(c.tokens for c in costs):,.0f}"]
+        if any(cost.basis == "unknown size" for cost in costs):
+            return [*counts, *["unknown"] * 5, basis]
         return [
-            *(name, len(costs), restore_count, f"{sum(c.tokens for c in costs):,.0f}"),
+            *counts,
             timedelta(seconds=round(sum(c.seconds for c in costs))),
             f"{sum(c.seconds * gpu_count for c in costs if c.uses_gpu) / 3600:.2f}",
             f"{max((c.memory_gb for c in costs), default=0):.0f}",
@@ -46,7 +49,7 @@ def print_plan(context: typer.Context) -> None:
 
     with plan_workflow(context.args) as (pipeline, planner):
         model, gpu_count = (
-            CostModel(planner, pipeline.is_cluster),
+            CostModel(planner, pipeline.is_cluster, is_online=True),
             planner.study.compute.gpus_per_job,
         )
         costs = {
@@ -60,10 +63,13 @@ def print_plan(context: typer.Context) -> None:
     rows = []
     for rule in dict.fromkeys(job.rule for job in jobs if job.action != "keep"):
         selected = [cost for job, cost in costs.items() if job.rule == rule]
-        basis = "" if not selected else "measured" if selected[0].is_measured else "assumed"
+        basis = selected[0].basis if selected else ""
         rows.append(format_row(rule, selected, restored.count(rule), basis))
     print(format_table(HEADER, [*rows, format_row("total", [*costs.values()], len(restored), "")]))
-    if start_up := max((cost.start_up_seconds for cost in costs.values()), default=0):
+    for note in model.size_notes.values():
+        print(f"\n{fill(note, 100)}")
+    start_ups = (cost.start_up_seconds for cost in costs.values() if cost.basis != "unknown size")
+    if start_up := max(start_ups, default=0):
         print(f"\nEach worker also takes up to {start_up:.0f} s to load a model.")
     print(power, end="")
 

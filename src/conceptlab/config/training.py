@@ -16,7 +16,7 @@ from pydantic import (
 
 from conceptlab.config.base import BaseConfig
 
-MODEL_FILES = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
+MODEL_FILES = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "*.model"]
 # What transformers reads from a local directory. Other files there change no result.
 LOCAL_MODEL_FILES = [
     *("config.json", "generation_config.json", "adapter_config.json", "model*.safetensors*"),

@@ -27,7 +27,7 @@ def resolve_model_directory(model: Model, patterns: Sequence[str] = MODEL_FILES)
                 ignore_patterns="*/*",
             )
         )
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the hub client lets its HTTP library's own errors through
         raise InputError(
             f"The model {model.name} is not a local directory, and the hub download failed "
             f"({_summarize_error(error)}). Check the name and the network. For a gated model, "
@@ -53,15 +53,20 @@ def resolve_dataset_revision(hub: Hub) -> str | None:
 
     try:
         return HfApi().dataset_info(hub.id, revision=hub.revision, timeout=20).sha
-    except Exception as error:  # the hub client lets its HTTP library's own errors through
-        raise InputError(
-            f"The hub request failed for the data set {hub.id} ({_summarize_error(error)}). "
-            "Check the name and the network, or give its entry local `files`."
-        ) from None
+    except Exception as error:
+        raise _describe_dataset_error(hub, error) from None
+
+
+def _describe_dataset_error(hub: Hub, error: Exception) -> InputError:
+    return InputError(
+        f"The hub request failed for the data set {hub.id} ({_summarize_error(error)}). "
+        "Check the name and the network, or give its entry local `files`."
+    )
 
 
 def _summarize_error(error: Exception) -> str:
-    return str(error).partition("\n")[0].partition(". ")[0]
+    summary = str(error).partition("\n")[0].partition(". ")[0]
+    return f"{type(error).__name__}: {summary}"
 
 
 def pin_model(model: Model) -> Model:
@@ -83,7 +88,12 @@ def download_dataset(
     import datasets  # slow to import, and model downloads do without it
 
     revision = resolve_dataset_revision(hub)
-    loaded = datasets.load_dataset(hub.id, hub.config, data_files=hub.data_files, revision=revision)
+    try:
+        loaded = datasets.load_dataset(
+            hub.id, hub.config, data_files=hub.data_files, revision=revision
+        )
+    except Exception as error:
+        raise _describe_dataset_error(hub, error) from None
     for split in SPLITS:
         name = getattr(hub, split)
         if name is None:

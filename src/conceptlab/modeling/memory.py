@@ -7,6 +7,7 @@ GPU_TOKEN_BUDGET_RANGE = (256, 8192)
 MAX_GRAPHED_NODES = 1536  # Larger packs are GPU-bound without a CUDA graph.
 MAX_DEQUANTIZED_MEMORY_FRACTION = 0.4
 MAX_GPU_CHUNK_LOGITS = 2**27
+LOGITS_BYTES = 3 * 4 * MAX_GPU_CHUNK_LOGITS  # Three fp32 copies of a chunk.
 ACTIVATION_MEMORY_FRACTION = 0.7  # The rest covers a layer's temporaries, and fragmentation.
 NF4_BYTES = 0.5 + 4 / 64  # At most one fp32 scale for each block of 64 weights.
 CUDA_RUNTIME_BYTES = 1e9
@@ -52,10 +53,31 @@ class ModelShape(NamedTuple):
             width * read_size("vocab_size") * (1 if is_tied else 2),
         )
 
-    def count_projection_parameters(self) -> int:
+    @classmethod
+    def from_billions(cls, billions: float) -> Self:
+        """Scale Llama-3-8B's proportions, for a model of which only the size is known."""
+        scale = (billions / 8) ** (1 / 3)
+        sizes = [round(scale * size) for size in (32, 4096, 4096, 1024, 14_336, 14_336)]
+        return cls._make([*sizes, 3, round(billions / 8 * 2 * 4096 * 128_256)])
+
+    def count_weight_bytes(self, dtype_bytes: int, is_nf4: bool) -> float:
         attention = 2 * (self.query_width + self.key_width)
         mlp = self.mlp_matrix_count * self.total_mlp_width
-        return self.layer_count * self.width * (attention + mlp)
+        projections = self.layer_count * self.width * (attention + mlp)
+        embedding_bytes = dtype_bytes * self.embedding_parameters
+        return projections * (NF4_BYTES if is_nf4 else dtype_bytes) + embedding_bytes
+
+    def count_cache_bytes(self, node_count: int, dtype_bytes: int) -> int:
+        return node_count * self.layer_count * 2 * self.key_width * dtype_bytes
+
+    def count_generation_bytes(self, node_count: int, dtype_bytes: int) -> float:
+        """Return the memory beside the weights of an engine that caches `node_count` tokens."""
+        return CUDA_RUNTIME_BYTES + LOGITS_BYTES + self.count_cache_bytes(node_count, dtype_bytes)
+
+    def count_pack_bytes(self, node_count: int, dtype_bytes: int, is_compiled: bool) -> float:
+        """Return the memory beside the weights of a training pass over `node_count` nodes."""
+        node_bytes = self.count_node_bytes(dtype_bytes, is_compiled)
+        return self.count_overhead_bytes() + node_count * node_bytes
 
     def count_node_bytes(self, dtype_bytes: int, is_compiled: bool) -> int:
         """Return the activations that one node saves for a LoRA backward pass.
@@ -73,7 +95,7 @@ class ModelShape(NamedTuple):
         """Return the memory that depends on neither the weights nor the token budget."""
         widths = 7 * self.width + 2 * (self.query_width + self.key_width) + 3 * self.mlp_width
         adapter_bytes = ADAPTER_BYTES * ADAPTER_RANK * self.layer_count * widths
-        return CUDA_RUNTIME_BYTES + adapter_bytes + 3 * 4 * MAX_GPU_CHUNK_LOGITS
+        return CUDA_RUNTIME_BYTES + adapter_bytes + LOGITS_BYTES
 
     def fit_token_budget(self, free_bytes: float, dtype_bytes: int, is_compiled: bool) -> int:
         """Return the pack size that fits `free_bytes`, the memory beside the weights."""

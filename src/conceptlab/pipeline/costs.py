@@ -4,10 +4,13 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from conceptlab.data.hub import read_model_config
+from conceptlab.errors import InputError
 from conceptlab.files import read_json
 from conceptlab.modeling.architectures import estimate_size_billions
+from conceptlab.modeling.memory import ModelShape
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.pipeline.requests import get_model
 from conceptlab.pipeline.resolution import has_gpus
@@ -15,7 +18,6 @@ from conceptlab.pipeline.stage import DataStatistics
 
 # Assumed until a job has recorded its own throughput: an A100 at a third of its peak, and one core.
 ASSUMED_GPU_TFLOPS, ASSUMED_TFLOPS_PER_THREAD = 100, 0.04
-ASSUMED_BILLIONS = 8
 ASSUMED_JOB_SECONDS = 3
 ASSUMED_COMPILE_SECONDS = 90
 LAUNCH_SECONDS = 0.3
@@ -24,6 +26,8 @@ SAMPLED_ENTRIES = 8
 REQUEST_MARGIN, MIN_REQUEST_MINUTES = 3, 5
 BASE_MEMORY_GB = 4
 GPU_RUNTIME_MEMORY_GB = 8  # Host memory of the CUDA libraries and Inductor's compile processes.
+PLANNED_PACK_NODES = 1024  # A job's packs grow with the GPU, so its estimate assumes this size.
+VLLM_CACHE_TOKENS, VLLM_MEMORY_FRACTION = 8192, 0.9
 Stage = tuple[str, str | None]  # a rule, and the key of its model
 
 
@@ -37,13 +41,23 @@ class Cost(NamedTuple):
     gpu_memory_gb: float
     gpu_weights_gb: float
     disk_bytes: float
-    is_measured: bool
+    basis: Literal["measured", "this site", "assumed", "unknown size"]
+    """Whose throughput `seconds` comes from: the stage's jobs', other jobs' or `doctor`'s, or none.
+    Without the model's size, only `tokens` holds."""
+
+
+class ModelSize(NamedTuple):
+    billions: float
+    shape: ModelShape
 
 
 class CostModel:
     """Scales the measurements of the study's finished jobs, else those of the store, by tokens."""
 
-    def __init__(self, planner: Planner, is_cluster: bool) -> None:
+    def __init__(self, planner: Planner, is_cluster: bool, is_online: bool = False) -> None:
+        self._is_online = is_online
+        self.size_notes: dict[str, str] = {}
+        """For each model whose config.json is not at hand, where its size comes from."""
         self._planner, self._compute = planner, planner.study.compute
         self._has_gpus = has_gpus(planner.study, is_cluster) or (
             self._compute.gpu and planner.dtype == "bfloat16"
@@ -54,13 +68,13 @@ class CostModel:
         }
         self._finished: dict[Stage, list[PlannedJob]] = defaultdict(list)
         for job in planner.jobs:
-            if job.result:
+            if job.result and "diverged" not in job.result.provenance:
                 self._finished[_get_stage(job)].append(job)
         for method in (
             "estimate_cost",
             "_summarize_finished_jobs",
             "_get_site_tflops",
-            "_get_size_billions",
+            "_get_size",
         ):
             setattr(self, method, cache(getattr(self, method)))
 
@@ -75,32 +89,47 @@ class CostModel:
 
     def estimate_cost(self, job: PlannedJob) -> Cost:
         tokens = self._estimate_tokens(job)
-        billions = self._get_size_billions(job.model_job) if job.dtype and job.model_job else 0
+        size = self._get_size(job.model_job) if job.dtype and job.model_job else None
+        billions = size.billions if size else 0
         uses_gpu = bool(job.dtype) and self._has_gpus
         is_full = job.definition.outputs.get("weights", [""])[0].endswith("/model.safetensors")
         is_nf4 = getattr(job.config, "quantization", "") == "nf4"
-        # Full weights take 16 bytes each with AdamW. The rest are activations.
-        model_gb = billions * (
-            16 if is_full else 0.7 if is_nf4 and uses_gpu else 2 if uses_gpu else 4
-        )
-        device_gb = model_gb / self._compute.gpus_per_job + min(12, 8 * billions)
-        host_gb = self._compute.gpus_per_job * (
-            GPU_RUNTIME_MEMORY_GB + 3 * billions if uses_gpu else 1.5 * device_gb
-        )
+        dtype_bytes, rank_count = 2 if job.dtype == "bfloat16" else 4, self._compute.gpus_per_job
+        weights_gb = gpu_gb = 0.0
+        if size and uses_gpu:
+            shape = size.shape
+            # Full weights take 16 bytes each with AdamW. Sharded NF4 weights are dequantized.
+            weight_bytes = shape.count_weight_bytes(
+                16 if is_full else dtype_bytes, is_nf4 and rank_count == 1
+            )
+            if job.config.needs_vllm():
+                weights_gb = weight_bytes / 1e9
+                other_bytes = shape.count_generation_bytes(VLLM_CACHE_TOKENS, dtype_bytes)
+                gpu_gb = (weights_gb + other_bytes / 1e9) / VLLM_MEMORY_FRACTION
+            else:
+                weights_gb = weight_bytes / 1e9 / rank_count
+                pack_bytes = shape.count_pack_bytes(PLANNED_PACK_NODES, dtype_bytes, False)
+                gpu_gb = weights_gb + pack_bytes / 1e9
+        cpu_gb = billions * (16 if is_full else 4) / rank_count + min(12, 8 * billions)
+        host_gb = rank_count * (GPU_RUNTIME_MEMORY_GB + 3 * billions if uses_gpu else 1.5 * cpu_gb)
         if is_full and uses_gpu:
             host_gb += 12 * billions  # a checkpoint's weights and moments
         # An adapter of the default rank has about 0.5% of the weights, in fp32.
         fraction = 1 if is_full else 0.005 if "weights" in job.definition.outputs else 0
+        site_tflops = self._get_site_tflops(billions)
+        threads = self._compute.threads
+        assumed = ASSUMED_GPU_TFLOPS if self._has_gpus else ASSUMED_TFLOPS_PER_THREAD * threads
+        is_unknown = job.dtype and job.model_job and not size
         cost = Cost(
             tokens,
-            ASSUMED_JOB_SECONDS + 2 * billions * tokens / 1000 / self._get_site_tflops(billions),
+            ASSUMED_JOB_SECONDS + 2 * billions * tokens / 1000 / (site_tflops or assumed),
             (10 + 3 * billions + ASSUMED_COMPILE_SECONDS * uses_gpu) if job.dtype else 0,
             uses_gpu,
             BASE_MEMORY_GB + host_gb,
-            device_gb if uses_gpu else 0,
-            model_gb / self._compute.gpus_per_job if uses_gpu else 0,
+            gpu_gb,
+            weights_gb,
             1e5 + 4e9 * billions * fraction,
-            is_measured=False,
+            "unknown size" if is_unknown else "this site" if site_tflops else "assumed",
         )
         if not self._finished[_get_stage(job)]:
             return cost
@@ -111,7 +140,7 @@ class CostModel:
             seconds=LAUNCH_SECONDS + mean_seconds * (tokens / mean_tokens if mean_tokens else 1),
             start_up_seconds=start_up_seconds,
             disk_bytes=disk_bytes,
-            is_measured=True,
+            basis="measured",
         )
 
     def _summarize_finished_jobs(self, stage: Stage) -> tuple[float, float, float, float]:
@@ -138,31 +167,43 @@ class CostModel:
                 data = data._replace(**upstream.result.provenance.get("statistics", {}))
         return job.config.estimate_tokens(data)
 
-    def _get_site_tflops(self, billions: float) -> float:
-        """Return what recent jobs of any study reached with this dtype and a similar model."""
-        store, rates = self._planner.store, []
-        paths = [*store.list_entry_paths("fine_tune"), *store.list_entry_paths("post_train")]
-        recent = sorted(paths if billions else [], key=lambda path: path.stat().st_mtime)
-        for entry in filter(None, map(store.read_entry, recent[-SAMPLED_ENTRIES:])):
-            record = entry.provenance
-            is_similar = 0.5 <= record.get("billions", 0) / billions <= 2
-            if is_similar and record["dtype"] == self._planner.dtype:
-                rates.append(record["throughput"]["tflops_per_second"])
-        if rates:
-            return median(rates)
-        threads = self._compute.threads
-        return ASSUMED_GPU_TFLOPS if self._has_gpus else ASSUMED_TFLOPS_PER_THREAD * threads
+    def _get_site_tflops(self, billions: float) -> float | None:
+        """Return what recent jobs of any study reached with this dtype and a similar model.
 
-    def _get_size_billions(self, download_job: PlannedJob) -> float:
-        if download_job.result:
-            return float(download_job.result.provenance["billions"])
-        model = get_model(download_job)
-        if directory := model.local_directory or _find_cached_snapshot(model.name):
-            try:
-                return estimate_size_billions(read_json(directory / "config.json"))
-            except OSError, ValueError:
-                pass  # the preflight check reports it
-        return model.parse_size_billions() or ASSUMED_BILLIONS
+        `doctor` runs only full packs, so its rate counts only until there are real jobs.
+        """
+        store = self._planner.store
+        for rules in (["fine_tune", "post_train"], ["check_machine"]) if billions else ():
+            paths = [path for rule in rules for path in store.list_entry_paths(rule)]
+            recent = sorted(paths, key=lambda path: path.stat().st_mtime)[-SAMPLED_ENTRIES:]
+            records = [entry.provenance for entry in map(store.read_entry, recent) if entry]
+            if rates := [
+                record["throughput"]["tflops_per_second"]
+                for record in records
+                if 0.5 <= record.get("billions", 0) / billions <= 2
+                and record["dtype"] == self._planner.dtype
+            ]:
+                return float(median(rates))
+        return None
+
+    def _get_size(self, download_job: PlannedJob) -> ModelSize | None:
+        model, cause = get_model(download_job), "it has not been downloaded"
+        try:
+            if directory := model.local_directory or _find_cached_snapshot(model.name):
+                config = read_json(directory / "config.json")
+            else:
+                config = read_model_config(model) if self._is_online else None
+            if config and (billions := estimate_size_billions(config)):
+                return ModelSize(billions, ModelShape.from_config(config))
+            cause = "its config.json gives no sizes" if config else cause
+        except (OSError, ValueError, InputError) as error:
+            cause = str(error).partition(". Check")[0]
+        if download_job.result and (billions := download_job.result.provenance["billions"]):
+            return ModelSize(billions, ModelShape.from_billions(billions))
+        billions = model.parse_size_billions()
+        size = f"taken from its name, {billions:g} billion parameters" if billions else "unknown"
+        self.size_notes[model.name] = f"The size of {model.name} is {size} ({cause})."
+        return ModelSize(billions, ModelShape.from_billions(billions)) if billions else None
 
 
 def _get_stage(job: PlannedJob) -> Stage:

@@ -37,7 +37,8 @@ def check_gpus(jobs: Sequence[PlannedJob], costs: CostModel) -> Iterator[str]:
                 f"torch is built for CUDA {cuda}, which needs NVIDIA driver {minimum} or later, "
                 f"and this machine has {driver}. Update it, or install torch for an older CUDA."
             )
-    sizes = [int(text) * 2**20 / 1e9 for text in query_gpus("memory.total") if text.isdigit()]
+    words = " ".join(query_gpus("memory.total")).split()
+    sizes = [int(word) * 2**20 / 1e9 for word in words if word.isdigit()]
     needed = max((costs.estimate_cost(job).gpu_weights_gb for job in jobs), default=0)
     if sizes and needed > max(sizes):
         yield (

@@ -130,7 +130,7 @@ class _Preflight:
             yield from _catch_errors(get_tagger_directory)
         if self.runs_vllm:
             yield from self._check_vllm()
-        costs = CostModel(self._planner, self._is_cluster)
+        costs = CostModel(self._planner, self._is_cluster, self._is_online)
         yield from hardware.check_disk(self._planner, self._jobs, costs)
         if self._has_gpus and not self._is_cluster and any(job.dtype for job in self._jobs):
             yield from hardware.check_gpus(self._jobs, costs)
@@ -151,7 +151,7 @@ class _Preflight:
             ("wandb", "wandb", tracking.wandb),
             ("mlflow", "mlflow", tracking.mlflow),
         ):
-            if is_needed and not find_spec(module):
+            if is_needed and not self._uses_conda and not find_spec(module):
                 yield f"This config needs {module}. Install conceptlab with the extra `[{extra}]`."
 
     def _check_datasets(self, *rules: str) -> Iterator[str]:

@@ -3,27 +3,49 @@
 They wrap internals of snakemake-executor-plugin-slurm 2.8, which `make test-slurm` exercises.
 """
 
-import logging
+import re
 import shlex
-import subprocess
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cache
+from os.path import expandvars
 from typing import Any
 
 import snakemake_executor_plugin_slurm as plugin
 from snakemake.resources import Resource
-from snakemake_executor_plugin_slurm.accounts import validate_account
-from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-PLACEMENT_OPTIONS = {"slurm_account": "--account", "slurm_partition": "--partition"}
+from conceptlab.pipeline.partitions import check_allocation, get_time_limit
+
+PLACEMENT_OPTIONS = ("slurm_account", "slurm_partition")
+
+
+def patch_executor() -> None:
+    _patch_resource_parser()
+    _patch_plugin()
+
+
+def patch_workflow(workflow: Any) -> None:
+    """Call this before the first rule. The executor is patched only if the run uses it."""
+    _patch_resource_parser()
+    execute = workflow.execute
+
+    def execute_patched(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs["executor_settings"], plugin.ExecutorSettings):
+            _patch_plugin()
+        return execute(*args, **kwargs)
+
+    workflow.execute = execute_patched
 
 
 @cache
-def patch_executor() -> None:
+def _patch_plugin() -> None:
     _patch_status_queries()
     _patch_submission()
     _patch_error_messages()
+
+
+@cache
+def _patch_resource_parser() -> None:
     evaluate = Resource.cli_evaluator
 
     def evaluate_resource(name: str, value: str, **context: Any) -> Any:
@@ -76,6 +98,15 @@ def _patch_submission() -> None:
             message = f"The submission failed: {error.__context__ or error}"
             executor._report_job_error_threadsafe(SubmittedJobInfo(job), message)
 
+    def get_submit_command(job: Any, *args: Any, **kwargs: Any) -> str:
+        """Without `--nodes`, a job's GPUs can be on several nodes. By default, SLURM keeps a job
+        that exceeds its partition's time limit queued for ever."""
+        command = format_command(job, *args, **kwargs)
+        if (job.resources.get("runtime") or 0) > (limit := get_time_limit(job)):
+            command = re.sub(r" -t \d+", f" -t {limit:.0f}", command, count=1)
+        return command if job.resources.get("nodes") else f"{command} --nodes=1"
+
+    format_command, plugin.get_submit_command = plugin.get_submit_command, get_submit_command
     plugin.set_gres_string, plugin.Executor.run_job = set_gres_string, run_job
 
 
@@ -102,20 +133,26 @@ def is_slurm_run(workflow: Any) -> bool:
 
 
 def check_placements(workflow: Any) -> Iterator[str]:
-    """Yield an error for each account and partition of the run's jobs that SLURM refuses."""
-    jobs = {job.rule.name: job for job in workflow.dag.needrun_jobs() if not job.is_local}
-    placements = {
-        tuple(str(job.resources.get(name) or "") for name in PLACEMENT_OPTIONS)
-        for job in jobs.values()
-        if not any(map(job.resources.get, ("cluster", "clusters", "slurm_cluster")))
-    }
-    for accounts, partition in sorted(placements):
-        try:
-            for account in accounts.replace(",", " ").split():
-                validate_account(account, logging.getLogger(__name__))
-        except WorkflowError as error:
-            yield f"The profile's slurm_account={accounts!r} cannot be used. {error}"
-        command = ["sinfo", "--all", "--noheader", "--format=%R"]
-        known = subprocess.run(command, capture_output=True, text=True).stdout.split()
-        if known and not set(known).issuperset(filter(None, partition.split(","))):
-            yield f"The profile's slurm_partition={partition!r} is unknown. Choices: {known}."
+    """Yield an error for each account, partition and time limit that the run's jobs violate."""
+    allocations: dict[Any, list[Any]] = {}
+    for job in workflow.dag.needrun_jobs():
+        if not job.is_local:
+            allocations.setdefault(workflow.dag.get_job_group(job) or job, []).append(job)
+    for jobs in allocations.values():
+        yield from check_allocation(jobs)
+
+
+def list_profile_placements(args: Any) -> set[tuple[str, str]]:
+    """Return the accounts and partitions that Snakemake's parsed `args` name, if they use SLURM."""
+    if args.executor != "slurm":
+        return set()
+    defaults = args.default_resources or {}
+
+    def get_placement(resources: Any) -> tuple[str, str]:
+        values = (resources.get(name, defaults.get(name)) for name in PLACEMENT_OPTIONS)
+        texts = (expandvars(str(value.raw)).strip("'\"") if value else "" for value in values)
+        # An expression is checked when a run evaluates it.
+        account, partition = (text if re.fullmatch(r"[\w,.-]*", text) else "" for text in texts)
+        return account, partition
+
+    return {*map(get_placement, [{}, *(args.set_resources or {}).values()])}

@@ -14,6 +14,15 @@ from conceptlab.files import hash_json
 from conceptlab.pipeline.paths import PROJECT_DIRECTORY
 
 
+def uses_vllm(study: Study) -> bool:
+    names = map(study.resolve_origin, [*study.scored_sources, *study.judged_sources])
+    return "ncp" in study.parts and any(_is_vllm_source(study, name) for name in names)
+
+
+def _is_vllm_source(study: Study, source: str) -> bool:
+    return getattr(study.catalog.sources[source], "backend", None) == "vllm"
+
+
 def get_vllm_python(study: Study) -> Path:
     if study.compute.vllm_python:
         return Path(study.compute.vllm_python).expanduser()
@@ -22,7 +31,7 @@ def get_vllm_python(study: Study) -> Path:
 
 
 def get_conda_environment(study: Study, source: str) -> str:
-    is_vllm = getattr(study.catalog.sources[source], "backend", None) == "vllm"
+    is_vllm = _is_vllm_source(study, source)
     return str(PROJECT_DIRECTORY / "envs" / ("vllm.yaml" if is_vllm else "conceptlab.yaml"))
 
 

@@ -14,13 +14,14 @@ from conceptlab.runtime.gpus import list_visible_gpus
 from conceptlab.runtime.job import StaleRequestError, execute_request
 from conceptlab.runtime.job_log import capture_job_output, end_log, start_log
 from conceptlab.runtime.request import (
+    COMPILE_CACHE_VARIABLE,
     OWNER_VARIABLE,
     RUN_VARIABLE,
     JobRequest,
     get_request_path,
     read_request,
 )
-from conceptlab.runtime.slots import claim_cpu_slot, claim_gpus, get_gpu_slot
+from conceptlab.runtime.slots import claim_cpu_slot, claim_gpus, get_gpu_slot, get_runtime_directory
 
 SERVE_FLAG, RANK_FLAG = "--serve", "--rank"
 
@@ -94,9 +95,12 @@ def _set_environment(request: JobRequest, thread_count: int) -> None:
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**30))
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**32))
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    # The default is under the node's /tmp, which clusters clear after each allocation.
-    compile_cache = Path(request.study_directory).absolute().parent / ".compile_cache"
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compile_cache))
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the indices that nvidia-smi shows
+    # Concurrent compilations corrupt these caches on a network file system.
+    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "VLLM_CACHE_ROOT"):
+        os.environ.setdefault(name, str(get_runtime_directory() / name.lower()))
+    results_directory = Path(request.study_directory).absolute().parent
+    os.environ[COMPILE_CACHE_VARIABLE] = str(results_directory / ".compile_cache")
     if not request.is_online:
         os.environ["HF_HUB_OFFLINE"] = "1"
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"

@@ -17,6 +17,7 @@ from conceptlab.modeling.lora import Adapter, AdapterStack, LoraLayout
 from conceptlab.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from conceptlab.scoring.backend import Backend
 from conceptlab.scoring.compilation import CompiledBackend
+from conceptlab.scoring.compile_cache import share_compiled_kernels
 from conceptlab.scoring.scorer import NodeCounts, Scorer
 from conceptlab.scoring.self_check import check_compiled, find_mismatch, select_backend_type
 
@@ -110,6 +111,10 @@ class BaseModel:
         """The backends since the last reset, with their fallbacks, the latest first."""
         return "; before that: ".join(reversed(self.backend_descriptions))
 
+    @property
+    def compile_error(self) -> str | None:
+        return None if self._uncompiled_reason == QUANTIZED_REASON else self._uncompiled_reason
+
     def disable_compilation(self, reason: str) -> Backend:
         for backend in self._compiled.values():
             if backend.graphs:
@@ -135,7 +140,9 @@ class BaseModel:
         if rank not in self._compiled:
             start_time = time.monotonic()
             self._compiled[rank] = CompiledBackend(self.model, self.layout, self._compiler)
-            if mismatch := find_mismatch(check_compiled, self._compiled[rank], self.layout, rank):
+            with share_compiled_kernels(self.model, rank):
+                mismatch = find_mismatch(check_compiled, self._compiled[rank], self.layout, rank)
+            if mismatch:
                 self.disable_compilation(mismatch)
             torch.cuda.empty_cache()
             self.compile_seconds += time.monotonic() - start_time

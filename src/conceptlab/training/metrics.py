@@ -26,9 +26,11 @@ def reset_throughput(base: BaseModel) -> None:
         torch.cuda.reset_peak_memory_stats()
 
 
-def summarize_throughput(base: BaseModel, seconds: float) -> dict[str, float | None]:
-    """Return the metrics of the nodes that `base` has counted, over `seconds`."""
-    counts, device = base.node_counts, base.model.device
+def summarize_throughput(
+    base: BaseModel, seconds: float, counts: NodeCounts | None = None
+) -> dict[str, float | None]:
+    """Return the metrics of `counts`, by default all that `base` has counted, over `seconds`."""
+    counts, device = counts or base.node_counts, base.model.device
     peak_bytes, peak_tflops = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, None
     if device.type == "cuda":
         peak_bytes, name = torch.cuda.max_memory_allocated(), torch.cuda.get_device_name()
