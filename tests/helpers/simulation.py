@@ -31,6 +31,7 @@ class SimulatedResults(Results):
     """Each variant has its own noise by seed, by group and by row. `loss` has `effect`."""
 
     def __init__(self, generator, seeds, effect=0.0, seed_noise=0.02, group_noise=0.1):
+        super().__init__({})
         size, variants = GROUPS * ROWS_PER_GROUP, [*VARIANTS]
         levels = [["a", "b"], variants, range(seeds), ["a", "b"], range(size)]
         names = ["train_domain", "variant", "seed", "domain", "sentence"]
@@ -54,7 +55,9 @@ class SimulatedResults(Results):
         self.frames = {
             "sentences": rows.assign(tokens=tokens, log_prob=tokens * (gain - 3)),
             "answers": rows.assign(task=rows.domain, label=label, prediction=label ^ ~is_correct),
-            "validation": runs.assign(concept_ranking=scores, loss=-scores),
+            "validation": runs.assign(
+                concept_ranking=scores, loss=-scores, cross_domain_loss=-scores
+            ),
             "fine_tuning_curves": pd.DataFrame(columns=["variant", "step", "validation_loss"]),
         }
 

@@ -45,5 +45,5 @@ def test_power_is_as_planned_and_higher_than_under_bonferroni(seeds):
     claims = [simulate_claims(generator, seeds, [1] * 5, effects) for _ in range(2000)]
     ours, plain = np.mean(claims, axis=0)[:, 0]
     print(f"{effects[0] * (seeds / 2) ** 0.5:.1f} standard errors: {ours:.2f} against {plain:.2f}")
-    assert 0.77 <= ours < 0.87  # the plan may understate the power, but not overstate it
+    assert 0.77 <= ours < 0.84
     assert plain < ours - 0.15

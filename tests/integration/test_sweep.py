@@ -69,7 +69,12 @@ def test_one_table_and_figure_show_every_point_and_validation_chooses(study):
     assert table[["change", "change:low", "p"]].notna().all(axis=None)
     best = selection.loc[selection.groupby(["model.name", "variant"]).validation_ranking.idxmax()]
     assert set(verdict.point) == set(best.query("variant != 'ntp'").point)
-    assert set(verdict.baseline_point) == set(best.query("variant == 'ntp'").point)
+    ranking = verdict.query("metric == 'concept_ranking'")
+    assert set(ranking.baseline_point) == set(best.query("variant == 'ntp'").point)
+    # Without validation rows, no point of the baseline is better than the verdict's.
+    others = verdict.query("metric != 'concept_ranking'").merge(table, on=["metric", "point"])
+    assert len(others) == 2 * 3
+    assert (others.change_x <= others.change_y).all()
     for point, rows in table.groupby("point"):
         own = pd.read_csv(study.results / f"sweep/{point}/tables/verdict.csv")
         assert list(own.change) == list(rows.change)
@@ -97,7 +102,7 @@ def test_status_and_plan_cover_the_points(study):
 
 
 def test_an_archive_rebuilds_the_same_tables_elsewhere(study, tmp_path):
-    assert "24 sentences of news" in assert_archive_rebuilds_tables(study, tmp_path, table_count=67)
+    assert "24 sentences of news" in assert_archive_rebuilds_tables(study, tmp_path, table_count=72)
 
     next(tmp_path.glob("test/results/test/sweep/*/corpora/news/sentences.parquet")).write_text("")
     process = subprocess.run(TABLES_COMMAND, cwd=tmp_path / "test", capture_output=True, text=True)

@@ -11,7 +11,6 @@ from conceptlab.report import verdict
 from conceptlab.report.sweep import SweepSummary
 from conceptlab.statistics.comparisons import ComparisonFamily
 from conceptlab.statistics.intervals import Estimate
-from conceptlab.statistics.power import PowerModel
 from helpers.simulation import (
     GROUPS,
     SimulatedResults,
@@ -27,14 +26,6 @@ def simulate(seeds, **options):
     return SimulatedResults(np.random.default_rng(0), seeds, **options)
 
 
-def test_the_sizes_that_an_effect_needs_detect_it():
-    model = PowerModel(0.2, 0.003, 0.05, 3, 4)
-    groups, seeds = model.find_sizes(0.01)
-    assert model.compute_detectable_effect(groups, seeds) <= 0.01
-    assert model.compute_detectable_effect(int(0.9 * groups), seeds) > 0.01
-    assert model.find_sizes(1e-5) is None
-
-
 def test_p_values_agree_with_the_margins_and_with_the_t_test():
     generator = np.random.default_rng(0)
     means, errors = generator.normal(0, 8, 12), generator.uniform(0.3, 1, 12)
@@ -46,6 +37,60 @@ def test_p_values_agree_with_the_margins_and_with_the_t_test():
         )
     alone = ComparisonFamily([Estimate(2.5, [(1, 24)], 25)], ["a"], [False])
     assert alone.compute_p_values() == pytest.approx([2 * stats.t.sf(2.5, 24)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_p_values_equal_a_separate_bisection_of_each_comparison(seed):
+    generator = np.random.default_rng(seed)
+    estimates = [
+        Estimate(mean, [(error, 60), (error * generator.random(), 4)], 61)
+        for mean, error in zip(
+            generator.normal(0, 0.2, 14), generator.uniform(0.01, 0.05, 14), strict=True
+        )
+    ]
+    estimates += [None, estimates[0]]
+    family = ComparisonFamily(estimates, [*"ab" * 8], [True, False] * 8)
+    expected = []
+    for index, estimate in enumerate(estimates):
+        low, high = 1e-12, 1.0
+        for _ in range(20):
+            alpha = (low * high) ** 0.5
+            is_claim = estimate and abs(estimate.mean) > family.compute_margins(alpha)[index]
+            low, high = (low, alpha) if is_claim else (alpha, high)
+        expected.append(high)
+    assert len(set(expected)) > 6
+    assert list(family.compute_p_values()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_p_values_of_many_comparisons_need_few_margins_each(monkeypatch):
+    generator, counts = np.random.default_rng(0), []
+    estimates = [Estimate(m, [(1, 200), (1, 4)], 201) for m in generator.normal(0, 20, 2000)]
+    family = ComparisonFamily(estimates, ["a"] * 2000, [False] * 2000)
+    compute = family._compute_step_margins
+
+    def count_margins(indices, *arguments):
+        counts.append(len(indices))
+        return compute(indices, *arguments)
+
+    monkeypatch.setattr(family, "_compute_step_margins", count_margins)
+    assert 0.2 < (family.compute_p_values() < 0.05).mean() < 0.8
+    assert sum(counts) < 100 * len(estimates)
+
+
+def test_each_seeds_values_are_those_of_its_own_rows():
+    results = simulate(3, effect=0.1)
+    changes, _, seeds, _ = verdict.build_tables(build_plan(3), results)
+    table = seeds.frame.set_index(["metric", "variant", "seed"]).sort_index()
+    rows = results.frames["sentences"].query("seed == 2 and domain != train_domain")
+    sums = rows.groupby(["variant", "domain"])[["log_prob", "tokens"]].sum()
+    perplexities = np.exp((-sums.log_prob / sums.tokens).groupby("variant").mean())
+    expected = [
+        perplexities.loss,
+        perplexities.ntp,
+        100 * (perplexities.loss / perplexities.ntp - 1),
+    ]
+    assert list(table.loc["cross_domain_perplexity", "loss", 2])[:3] == pytest.approx(expected)
+    assert table.loc[ACCURACY].change.mean() == pytest.approx(changes.frame.change[2])
 
 
 @pytest.mark.parametrize(
@@ -110,7 +155,7 @@ def test_the_trade_is_stated_and_no_effect_is_told_from_too_little_data():
     results = simulate(5, effect=0.3, seed_noise=0.001, group_noise=0.01)
     results.frames["answers"]["prediction"] ^= results.frames["answers"].variant == "loss"
     plan = build_plan(5, effect_sizes={"cross_domain_perplexity": 4})
-    changes, tradeoffs, power = verdict.build_tables(plan, results)
+    changes, tradeoffs, _, power = verdict.build_tables(plan, results)
     margin = (changes.frame["change:high"] - changes.frame.change)[1]
     assert margin < power.frame.detectable[1] < 2 * margin
     loss, augment = tradeoffs.frame.itertuples()
@@ -119,7 +164,8 @@ def test_the_trade_is_stated_and_no_effect_is_told_from_too_little_data():
     assert augment.no_large_effect.startswith("Cross-domain perplexity: no effect larger than ")
     assert "too little data to rule out 1.00 points" in augment.undecided
     assert list(power.frame.detectable < power.frame.effect_size) == [True, True, False, False]
-    assert list(power.frame.groups_needed > power.frame.test_groups) == [False, False, True, True]
+    assert list(power.frame.needed == "already enough") == [True, True, False, False]
+    assert list(power.frame.groups_needed <= power.frame.test_groups) == [True, True, False, False]
 
 
 def test_validation_chooses_each_variants_point_and_the_baselines_within_a_model():
@@ -130,10 +176,10 @@ def test_validation_chooses_each_variants_point_and_the_baselines_within_a_model
     points = {name: SimulatedResults(generator, 3, 0.3 * (name == "x2"), 0.001) for name in values}
     for name, results in points.items():  # the baseline is best at the first rate, on validation
         scores = results.frames["validation"]
-        scores.loc[scores.variant == "ntp", "concept_ranking"] = float(name.endswith("1"))
+        scores.loc[scores.variant == "ntp", "cross_domain_loss"] = float(name.endswith("2"))
     plan = replace(build_plan(3), points=values)
     chosen, *_, every_point = SweepSummary(plan, SimulatedSweep(points)).build_tables()
-    assert set(chosen.frame.baseline_point) == {"x1", "y1"}
+    assert set(chosen.frame.query("unit == '%'").baseline_point) == {"x1", "y1"}
     assert list(chosen.frame.point.str[0]) == list(chosen.frame.baseline_point.str[0])
     for table in (chosen, every_point):
         assert set(table.frame.query("verdict == 'better'").point) == {"x2"}

@@ -48,7 +48,7 @@ rule tabulate_verdict:
     input:
         **verdict_inputs,
     output:
-        **paths.get_tables("verdict", "tradeoffs", "power"),
+        **paths.get_tables("verdict", "tradeoffs", "seed_values", "power"),
     log:
         paths.get_log("tabulate_verdict"),
     localrule: True

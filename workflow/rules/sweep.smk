@@ -2,6 +2,8 @@
 root_paths = pipeline.root_paths
 point_inputs = verdict_inputs | {
     "validation": expand(paths.validation, parent=parents[1:]),
+    "metrics": list_files(get_result_files, tuned_directories, "metrics"),
+    "post_training_curves": [*map(get_curve_file, grid.list_adapter_directories(trained_runs))],
     "fine_tuning_curves": [*map(get_curve_file, tuned_directories)],
 }
 
@@ -11,7 +13,7 @@ if pipeline.sweep:
         input:
             **get_sweep_inputs(),
         output:
-            **root_paths.get_tables("verdict", "tradeoffs", "power", "sweep"),
+            **root_paths.get_tables("verdict", "tradeoffs", "seed_values", "power", "sweep"),
         log:
             root_paths.get_log("tabulate_sweep"),
         localrule: True
@@ -24,7 +26,7 @@ if pipeline.sweep:
 
     rule tabulate_selection:
         input:
-            **get_sweep_inputs("validation", "fine_tuning_curves"),
+            **get_sweep_inputs("validation", "metrics", "fine_tuning_curves"),
         output:
             **root_paths.get_tables("sweep_selection"),
         log:

@@ -43,7 +43,7 @@ class Config(StageConfig):
         if training := self.training:
             tokens += 2 * training.steps * (SHARED_PROMPT_TOKENS + training.batch_size * row_tokens)
             tokens += (
-                math.ceil(training.steps / training.validate_every)
+                (math.ceil(training.steps / training.validate_every) + 1)
                 * data.validation_rows
                 * row_tokens
             )
@@ -75,15 +75,22 @@ def run(job: Job, config: Config) -> None:
         )
         session.save(adapter)
         job.write_rows("curve", pd.DataFrame(curve), config.identity)
-    test = rows[rows.split == "test"].reset_index(drop=True)
-    answers = classify(
-        session.create_scorer(trained=adapter), prompt_encoder, [*map(list, test.texts)]
-    )
-    predictions = pd.concat([test.drop(columns="split"), answers], axis=1)
+    scorer = session.create_scorer(trained=adapter)
+
+    def predict_split(split: str) -> pd.DataFrame:
+        part = rows[rows.split == split].reset_index(drop=True)
+        answers = classify(scorer, prompt_encoder, [*map(list, part.texts)])
+        return pd.concat([part.drop(columns="split"), answers], axis=1)
+
+    predictions = predict_split("test")
     job.write_rows("predictions", predictions.assign(tuned=bool(adapter)), config.identity)
     names = {
         **config.identity.model_dump(),
         "tuned": bool(adapter),
         "labels": prompt_encoder.labels,
     }
-    write_json(job.get_output("metrics"), names | summarize_predictions(predictions))
+    metrics = names | summarize_predictions(predictions)
+    if config.training:  # a sweep chooses the baseline's point by it
+        validation = summarize_predictions(predict_split("validation"))
+        metrics["validation_accuracy"] = validation["accuracy"]
+    write_json(job.get_output("metrics"), metrics)

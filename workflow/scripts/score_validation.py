@@ -1,12 +1,18 @@
-"""Score a model on its own domain's validation sentences, by which a sweep chooses its points."""
+"""Score a model on validation sentences, by which a sweep chooses its points."""
+
+import math
+from pathlib import Path
+from statistics import fmean
 
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig
 from conceptlab.runtime.job import Job
 
 
 class Config(ScoringConfig):
+    result_version = 2  # version 1 has no `cross_domain_loss`
+
     def estimate_tokens(self, data: DataStatistics) -> float:
-        return 2 * data.validation_sentences * data.sentence_tokens
+        return 3 * data.validation_sentences * data.sentence_tokens
 
 
 def run(job: Job, config: Config) -> None:
@@ -16,13 +22,26 @@ def run(job: Job, config: Config) -> None:
     from conceptlab.evaluation.perplexity import score_sentences
     from conceptlab.runtime.session import ModelSession
 
-    corpus = pd.read_parquet(job.get_input("sentences")).query("split == 'validation'")
     session = ModelSession(job, config.quantization)
     scorer = session.create_scorer()
-    scores, _ = score_sentences(scorer, session.encoder, [*corpus.sentence], {})
-    row = {"loss": -scores.log_prob.sum() / scores.tokens.sum(), "concept_ranking": float("nan")}
+
+    def read_validation_rows(path: Path) -> pd.DataFrame:
+        return pd.read_parquet(path).query("split == 'validation'")
+
+    def compute_loss(corpus: pd.DataFrame) -> float:
+        scores, _ = score_sentences(scorer, session.encoder, [*corpus.sentence], {})
+        return float(-scores.log_prob.sum() / scores.tokens.sum())
+
+    corpus = read_validation_rows(job.get_input("sentences"))
+    other_losses = [compute_loss(read_validation_rows(p)) for p in job.inputs["other_sentences"]]
+    row = {
+        "loss": compute_loss(corpus),
+        "cross_domain_loss": fmean(other_losses or [math.nan]),
+        "concept_ranking": math.nan,
+    }
     if paths := job.inputs["distractors"]:
-        pairs = pd.concat(map(pd.read_parquet, paths)).query("split == 'validation'")
+        pairs = pd.concat(map(read_validation_rows, paths))
         targets = rank_concepts(scorer, session.encoder, pairs)
-        row["concept_ranking"] = targets.merge(corpus[["domain", "sentence"]]).accuracy.mean()
+        targets = targets[targets.sentence.isin(corpus.sentence)]  # `combined` has only some
+        row["concept_ranking"] = targets.groupby("source").accuracy.mean().mean()
     job.write_rows("scores", pd.DataFrame([row]), config.identity)

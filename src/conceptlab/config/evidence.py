@@ -35,7 +35,8 @@ class Verdict(BaseConfig):
     """The smallest change that matters, in percent for a perplexity and otherwise in points. The
     default is 1."""
     selection: Literal["concept_ranking", "perplexity"] = "concept_ranking"
-    """The validation score by which a sweep chooses each variant's point, and the baseline's."""
+    """The validation score by which a sweep chooses each variant's point. The baseline's is
+    chosen for each metric."""
 
 
 class Gold(BaseConfig):

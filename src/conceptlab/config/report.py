@@ -1,14 +1,14 @@
 """What the tables and the report need to know about a study."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from conceptlab.config.base import BaseConfig
-from conceptlab.config.conem import parse_concepts
 from conceptlab.config.study import Study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.config.training import Variant
+from conceptlab.config.usage import list_catalog_names
 
 PAPER_MODEL = "Meta-Llama-3-8B"
 ASSUMED_GOLD_ROWS = 500
@@ -40,14 +40,14 @@ class ReportConfig(BaseConfig):
     def from_study(
         cls, study: Study, parts: Sequence[str], with_settings: bool = False, **fields: Any
     ) -> Self:
-        model, quantization = (
-            " or ".join(map(str, study.sweep.get(key, [default])))
-            for key, default in (
-                ("model.name", study.model.name),
-                ("quantization", study.quantization),
-            )
+        points = expand_sweep(study)
+        studies = [point.study for point in points.values()] or [study]
+        ncp = TableContext(
+            model=_join_alternatives(each.model.name for each in studies),
+            quantization=_join_alternatives(each.quantization for each in studies),
+            note=study.note,
         )
-        ncp = TableContext(model=model, quantization=quantization, note=study.note)
+        training_sentences = _join_alternatives(each.sentences.train for each in studies)
         conem = TableContext(model=study.conem.model.name, quantization="none", note=study.note)
         catalog = study.catalog
         return cls(
@@ -58,11 +58,15 @@ class ReportConfig(BaseConfig):
                 (name, catalog.datasets[name].model_dump(include={"stand_in", "paper_f1"}))
                 for name in study.conem.all_datasets
             ],
-            points=[(name, point.values) for name, point in expand_sweep(study).items()],
-            plan=_describe_plan(study, parts),
+            points=[(name, point.values) for name, point in points.items()],
+            plan=_describe_plan(study, parts) | {"training_sentences": training_sentences},
             settings=describe_settings(study) if with_settings else {},
             **fields,
         )
+
+
+def _join_alternatives(values: Iterable[object]) -> str:
+    return " or ".join(map(str, dict.fromkeys(values)))
 
 
 def _describe_plan(study: Study, parts: Sequence[str]) -> dict[str, Any]:
@@ -100,9 +104,7 @@ def _describe_plan(study: Study, parts: Sequence[str]) -> dict[str, Any]:
             "downstream_accuracy": study.task_rows.test,
             "benchmark_accuracy": evidence.benchmarks.limit or ASSUMED_GOLD_ROWS,
         },
-        "training_sentences": " or ".join(
-            map(str, study.sweep.get("sentences.train", [study.sentences.train]))
-        ),
+        "has_swapped_distractors": True,
         "has_published": study.model.name.rstrip("/").endswith(PAPER_MODEL),
     }
 
@@ -112,22 +114,9 @@ def describe_settings(study: Study) -> dict[str, Any]:
     config = study.model_dump(
         mode="json", exclude={"compute", "tracking", "data_dir", "results_dir"}
     )
-    datasets = [study.catalog.datasets[name] for name in study.conem.all_datasets]
-    sources = [*study.scored_sources, *study.judged_sources, *study.roles.values()]
-    used = {
-        "corpora": study.domains,
-        "sources": [*sources, *map(study.resolve_origin, sources)],
-        "variants": study.variants,
-        "tasks": study.tasks,
-        "datasets": study.conem.all_datasets,
-        "concepts": parse_concepts(
-            "".join(d.concepts + "".join(d.label_concepts) for d in datasets)
-        ),
-        "recipes": [*study.conem.recipes, study.probes.recipe],
-    }
     config["catalog"] = {
         kind: {name: entry for name, entry in config["catalog"][kind].items() if name in names}
-        for kind, names in used.items()
+        for kind, names in list_catalog_names(study).items()
     }
     return redact_credentials(config)
 

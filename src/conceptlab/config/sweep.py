@@ -1,11 +1,13 @@
 """A sweep's points: the study with each combination of the swept values."""
 
 import re
+from collections.abc import Iterator, Mapping
 from functools import reduce
-from itertools import product
+from itertools import permutations, product
 from typing import Any, NamedTuple
 
 from conceptlab.config.study import Study, load_study
+from conceptlab.config.usage import explain_unused_setting
 from conceptlab.errors import InputError
 from conceptlab.files import hash_json
 
@@ -17,6 +19,7 @@ SWEPT_SECTIONS = {
     *("model", "quantization", "data_seed", "sentences", "sets", "post_training", "fine_tuning"),
     *("task_rows", "conem", "probes", "catalog"),
 }
+KeyPath = tuple[str, ...]
 
 
 class SweepPoint(NamedTuple):
@@ -32,21 +35,49 @@ def expand_sweep(study: Study) -> dict[str, SweepPoint]:
             raise InputError(f"sweep: it has over {MAX_POINTS} points.")
         point = _build_point(study, dict(zip(study.sweep, values, strict=True)))
         name = "_".join(_format_value(*pair) for pair in sorted(point.values.items()))
-        if name in points:
+        if name in points or any(point.study == other.study for other in points.values()):
             raise InputError(f"sweep: the point {point.values} is listed twice.")
         points[name] = point
     return points
 
 
+def group_competing_points(points: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """Return the names of `points`, grouped by their values outside `TUNED_PREFIXES`."""
+    groups: dict[str, list[str]] = {}
+    for name, values in points.items():
+        leaves = {".".join(path): value for path, value in _iter_swept_leaves(values)}
+        fixed = {key: value for key, value in leaves.items() if not key.startswith(TUNED_PREFIXES)}
+        groups.setdefault(hash_json(fixed), []).append(name)
+    return [*groups.values()]
+
+
+def _iter_swept_leaves(values: Mapping[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
+    """Yield the path and value of each setting in `values`, which are by dotted key."""
+
+    def iter_leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
+        if isinstance(value, Mapping):
+            for key, inner in value.items():
+                yield from iter_leaves((*path, str(key)), inner)
+        else:
+            yield path, value
+
+    for key, value in values.items():
+        yield from iter_leaves(tuple(key.split(".")), value)
+
+
 def _build_point(study: Study, values: dict[str, Any]) -> SweepPoint:
     config = study.model_dump(mode="json", exclude={"sweep"})
     config["note"] = f"{study.note} {POINT_NOTE}".strip()
-    for key, value in values.items():
-        *parents, leaf = key.split(".")
-        section = _get_setting(config, parents)
-        if not isinstance(section, dict):
+    for key in values:
+        parents = key.split(".")[:-1]
+        if not isinstance(_get_setting(config, parents), dict):
             raise InputError(f"sweep: {'.'.join(parents)!r} is not a section of the config.")
-        section[leaf] = value
+    leaves = [*_iter_swept_leaves(values)]
+    for (first, _), (second, _) in permutations(leaves, 2):
+        if second[: len(first)] == first:
+            raise InputError(f"sweep: two of its keys set {'.'.join(second)}.")
+    for path, value in leaves:
+        _set_setting(config, path, value)
     try:
         point = load_study(config)
     except InputError as error:
@@ -58,8 +89,30 @@ def _build_point(study: Study, values: dict[str, Any]) -> SweepPoint:
             f"sweep: {values} changes which jobs exist, or changes no result. List further "
             "`variants`, `domains`, `tasks` or `seeds` instead, or run a second study."
         )
+    for path, _ in leaves:
+        if reason := explain_unused_setting(point, path):
+            raise InputError(f"sweep: {'.'.join(path)} changes no result, since {reason}.")
     settings = point.model_dump(mode="json")
-    return SweepPoint({key: _get_setting(settings, key.split(".")) for key in values}, point)
+    validated = {
+        key: _select_swept(_get_setting(settings, key.split(".")), value)
+        for key, value in values.items()
+    }
+    return SweepPoint(validated, point)
+
+
+def _set_setting(config: dict[str, Any], path: KeyPath, value: Any) -> None:
+    for key in path[:-1]:
+        if not isinstance(config.get(key), dict):
+            config[key] = {}
+        config = config[key]
+    config[path[-1]] = value
+
+
+def _select_swept(setting: Any, swept: Any) -> Any:
+    """Return the validated `setting`, and of a mapping only the keys that `swept` has."""
+    if not (isinstance(setting, dict) and isinstance(swept, Mapping)):
+        return setting
+    return {key: _select_swept(inner, swept[key]) for key, inner in setting.items() if key in swept}
 
 
 def _get_setting(config: Any, keys: list[str]) -> Any:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from conceptlab.evaluation.finite import check_finite
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.prefix_tree import Span, count_common_prefix
 from conceptlab.scoring.scorer import Scorer
@@ -34,7 +33,6 @@ def rank_concepts(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> pd.D
             spans = (Span(each[: length + 1], length) for each in (first, second))
             indices[row] = [span_indices.setdefault(span, len(span_indices)) for span in spans]
     log_probs = np.array([score.log_prob for score in scorer.score_spans([*span_indices])] or [0])
-    check_finite(log_probs, "log-probabilities")
     wins = (1 + np.sign(log_probs[indices[:, 0]] - log_probs[indices[:, 1]])) / 2
     swaps = pairs.assign(win=wins).groupby(["source", "domain", "swap"])
     pairs = pairs.assign(accuracy=swaps.win.transform("mean").to_numpy())

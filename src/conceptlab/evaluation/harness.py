@@ -12,7 +12,6 @@ from lm_eval.tasks import TaskManager
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from conceptlab.errors import InputError, suggest_choices
-from conceptlab.evaluation.finite import check_finite
 from conceptlab.files import hash_json
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.prefix_tree import Span
@@ -47,11 +46,9 @@ class ScorerLM(TemplateLM):
         for _texts, context, continuation in requests:
             tokens = (*context, *continuation)[-self.max_length - 1 :]
             spans.append(Span(tokens, len(tokens) - len(continuation)))
-        scores = self._scorer.score_spans(spans)
-        check_finite([score.log_prob for score in scores], "log-probabilities")
         return [
             (score.log_prob, score.greedy_tokens == span.tokens[span.start :])
-            for span, score in zip(spans, scores, strict=True)
+            for span, score in zip(spans, self._scorer.score_spans(spans), strict=True)
         ]
 
     def loglikelihood_rolling(self, requests: Sequence[Any], **_: Any) -> list[float]:

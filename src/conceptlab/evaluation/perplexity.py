@@ -5,7 +5,6 @@ from operator import eq
 
 import pandas as pd
 
-from conceptlab.evaluation.finite import check_finite
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.sentences import Sentence, encode_targets
 from conceptlab.scoring.prefix_tree import Span
@@ -40,7 +39,6 @@ def score_sentences(
     sentence_spans = [Span(tokens, 1) for tokens in encoder.encode_texts(texts)]
     per_member, spans = build_member_spans(encoder, sets)
     span_scores = scorer.score_spans([*sentence_spans, *spans])
-    check_finite([score.log_prob for score in span_scores], "log-probabilities")
     sentence_scores, member_scores = (
         span_scores[: len(sentence_spans)],
         span_scores[len(sentence_spans) :],

@@ -4,7 +4,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 from torch.nn import functional
 
-from conceptlab.evaluation.finite import check_finite
+from conceptlab.errors import DivergenceError
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 
@@ -16,7 +16,8 @@ def compare_sentences(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> 
     states = scorer.compute_layer_states(sequences, None, final_norm=True, layers=slice(-1, None))
     first, second = (states[0].cpu()[texts.get_indexer(side)] for side in (pairs.a, pairs.b))
     cosines = functional.cosine_similarity(first.double(), second.double())
-    check_finite(cosines.numpy(), "cosines")
+    if not cosines.isfinite().all():
+        raise DivergenceError("The model returned a non-finite hidden state.")
     return pairs[["gold", "row", "score"]].assign(cosine=cosines.numpy())
 
 

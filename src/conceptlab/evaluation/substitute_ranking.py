@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from conceptlab.evaluation.finite import check_finite
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 
@@ -16,7 +15,6 @@ def compute_gap(weights: Sequence[float], scores: Sequence[float]) -> float:
     def sum_precisions(ranked: np.ndarray) -> float:
         return float((ranked.cumsum() / np.arange(1, len(ranked) + 1))[ranked > 0].sum())
 
-    check_finite(scores, "log-probabilities")
     gold = np.array(weights)
     order = np.argsort(-np.array(scores), kind="stable")
     return sum_precisions(gold[order]) / sum_precisions(np.sort(gold)[::-1])

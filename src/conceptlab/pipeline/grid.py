@@ -114,8 +114,10 @@ class Grid:
     def get_validation_inputs(self, wildcards: Any) -> dict[str, Any]:
         domain = self.get_run(wildcards).train_domain
         pairs = product(self._study.ranked_sources, self._list_own_domains(domain))
+        others = sorted({*self._study.domains} - {*self._list_own_domains(domain)})
         return {
             "sentences": fill(self._paths.sentences, domain=domain),
+            "other_sentences": [fill(self._paths.sentences, domain=name) for name in others],
             "distractors": [fill(self._paths.distractors, source=s, domain=d) for s, d in pairs],
         }
 

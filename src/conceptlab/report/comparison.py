@@ -4,19 +4,33 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from conceptlab.report.metrics import METRICS, Cells, Metric
+from conceptlab.report.metrics import METRICS, Metric, read_observations
 from conceptlab.report.results import Plan, Results
 from conceptlab.statistics.comparisons import MIN_GROUPS, ComparisonFamily
-from conceptlab.statistics.intervals import Estimate, estimate_mean
+from conceptlab.statistics.intervals import Estimate, MeanTerms, split_mean
 
 UNCLEAR, RUNS_DIFFER = "not distinguishable", "the two runs differ"
-TOO_LITTLE_DATA, UNINFORMATIVE = "too little data", "uninformative answers"
+TOO_LITTLE_DATA, UNINFORMATIVE, DIVERGED = "too little data", "uninformative answers", "diverged"
 # A model is uninformative if it gives almost no other label than its usual one, and is not right
 # more often than the majority label.
 MAX_OTHER_LABEL_FRACTION, MAX_MAJORITY_LEAD = 0.02, 0.01
+
+
+class Measurement(NamedTuple):
+    """One variant's results for one metric, at one point."""
+
+    terms: MeanTerms
+    groups_hash: int
+    """Two measurements can be paired only if they have the same test groups."""
+    smallest_stratum: str
+    row_count: int
+    """Test rows, over all test sets."""
+    is_uninformative: bool
 
 
 @dataclass
@@ -27,6 +41,10 @@ class Comparison:
     baseline_point: str = ""
     estimate: Estimate | None = None
     """None while a job is missing."""
+    measurements: tuple[Measurement, ...] = ()
+    """The variant's and the baseline's, if there is an estimate."""
+    diverged: tuple[tuple[str, str], ...] = ()
+    """The point and variant of each side that diverged."""
     verdict: str | None = None
     reason: str = ""
     """Why the data carries no verdict."""
@@ -43,6 +61,14 @@ class Comparison:
         )
         return change, low, high
 
+    def list_seed_values(self) -> list[tuple[float, float, float]]:
+        """Return the variant's value, the baseline's and the change, by ascending seed."""
+        metric = METRICS[self.metric]
+        return [
+            (*map(metric.convert_value, (own, baseline)), metric.convert_change(own - baseline))
+            for own, baseline in zip(*(m.terms.by_seed for m in self.measurements), strict=True)
+        ]
+
 
 def compare_variants(
     plan: Plan,
@@ -53,36 +79,49 @@ def compare_variants(
 
     `results` are by sweep point, and `point_pairs` pairs a variant's point with the baseline's.
     """
-    variants = [name for name in plan.variants if plan.baseline and name != plan.baseline]
+    baseline = plan.baseline or ""
+    variants = [name for name in plan.variants if baseline and name != baseline]
     comparisons = []
-    for name in plan.metrics:
-        metric = METRICS[name]
-        if not (cells := metric.list_cells(plan)):
-            continue
-        sums, uninformative = {}, set()
+    for name in (name for name in plan.metrics if METRICS[name].list_cells(plan)):
+        measurements, diverged = {}, set()
         for point, each in results.items():
-            rows = metric.read_rows(each)
-            rows = rows[pd.MultiIndex.from_frame(rows[["train_domain", "stratum"]]).isin(cells)]
-            for variant, part in rows.groupby("variant"):
-                sums[point, variant] = _sum_by_group(part, cells, plan)
-                if "prediction" in part and _is_uninformative(part):
-                    uninformative.add((point, variant))
+            diverged |= {(point, v) for v in each.list_diverged_variants(METRICS[name].needs_tasks)}
+            for variant, rows in read_observations(name, plan, each).groupby("variant"):
+                if np.isfinite(rows.value.to_numpy(float)).all():
+                    measurements[point, variant] = _measure_variant(name, plan, rows)
+                else:
+                    diverged.add((point, variant))
         for (point, baseline_point), variant in product(point_pairs, variants):
             comparison = Comparison(name, variant, point, baseline_point)
-            pair = (point, variant), (baseline_point, plan.baseline)
-            _estimate_change(comparison, *map(sums.get, pair))
-            if comparison.estimate and not comparison.verdict and uninformative.issuperset(pair):
-                comparison.verdict = UNINFORMATIVE
-                comparison.reason = "both models give one answer, or none that is a label"
+            sides = (point, variant), (baseline_point, baseline)
+            own, other = map(measurements.get, sides)
+            comparison.diverged = tuple(side for side in sides if side in diverged)
+            if comparison.diverged:
+                comparison.verdict, comparison.reason = DIVERGED, "a loss or score is not finite"
+            elif own and other and own.groups_hash == other.groups_hash:
+                _estimate_change(comparison, own, other)
             comparisons.append(comparison)
     _decide(comparisons, plan)
     return comparisons
 
 
-def _sum_by_group(rows: pd.DataFrame, cells: Cells, plan: Plan) -> pd.DataFrame | None:
-    sums = rows.groupby(["train_domain", "stratum", "seed", "group"])[["value", "weight"]].sum()
-    run_count = len(sums.index.droplevel("group").unique())
-    return sums if run_count == len(cells) * len(plan.seeds) else None
+def _measure_variant(name: str, plan: Plan, rows: pd.DataFrame) -> Measurement | None:
+    """Return None if a run is missing from `rows`."""
+    sizes = rows.groupby(["stratum", "train_domain", "seed"]).size()
+    if len(sizes) != len(METRICS[name].list_cells(plan)) * len(plan.seeds):
+        return None
+    row_count = (
+        len(rows[["group", "sentence"]].drop_duplicates())  # a sentence can have many targets
+        if "sentence" in rows
+        else int(sizes.groupby("stratum").max().sum())
+    )
+    return Measurement(
+        split_mean(rows),
+        hash(frozenset(rows.group.unique())),
+        str(rows.groupby("stratum").group.nunique().idxmin()),
+        row_count,
+        "prediction" in rows and _is_uninformative(rows),
+    )
 
 
 def _is_uninformative(answers: pd.DataFrame) -> bool:
@@ -94,20 +133,18 @@ def _is_uninformative(answers: pd.DataFrame) -> bool:
     return True
 
 
-def _estimate_change(
-    comparison: Comparison, variant: pd.DataFrame | None, baseline: pd.DataFrame | None
-) -> None:
-    if variant is None or baseline is None:
-        return
-    rows = variant.assign(value=variant.value - baseline.value).reset_index()
-    comparison.estimate = estimate_mean(rows)
-    sizes = rows.groupby("stratum").group.nunique()
-    if sizes.min() < MIN_GROUPS:
+def _estimate_change(comparison: Comparison, variant: Measurement, baseline: Measurement) -> None:
+    comparison.measurements = variant, baseline
+    comparison.estimate = variant.terms.subtract(baseline.terms).estimate()
+    if (size := variant.terms.smallest_stratum_size) < MIN_GROUPS:
         comparison.verdict = TOO_LITTLE_DATA
         comparison.reason = (
-            f"{sizes.idxmin()} has {sizes.min()} independent group(s) of test rows, and a verdict "
-            f"needs {MIN_GROUPS}"
+            f"{variant.smallest_stratum} has {size} independent group(s) of test rows, and a "
+            f"verdict needs {MIN_GROUPS}"
         )
+    elif variant.is_uninformative and baseline.is_uninformative:
+        comparison.verdict = UNINFORMATIVE
+        comparison.reason = "both models give one answer, or none that is a label"
 
 
 def _decide(comparisons: Sequence[Comparison], plan: Plan) -> None:

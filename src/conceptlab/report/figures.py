@@ -88,7 +88,7 @@ def _create_panels(
 
 @matplotlib.rc_context(_STYLE)
 def plot_forest(comparisons: Sequence[Comparison]) -> ReportFigure:
-    """Plot one panel per metric, with one interval per variant."""
+    """Plot one panel per metric, with each variant's interval and its seeds' changes."""
     names = [*dict.fromkeys(each.metric for each in comparisons)]
     row_count = len(comparisons) // max(1, len(names))
     has_conditions = row_count > len({each.variant for each in comparisons})
@@ -99,6 +99,8 @@ def plot_forest(comparisons: Sequence[Comparison]) -> ReportFigure:
         for index, each in enumerate(rows):
             color = {"better": "#1a7f37", "worse": "#c62828"}.get(each.verdict or "", "#556070")
             axis.plot(each.changes[1:], [index, index], color=color)
+            seed_changes = [change for *_, change in each.list_seed_values()]
+            axis.plot(seed_changes, [index] * len(seed_changes), "|", color=color, markersize=7)
             axis.plot(each.changes[0], index, "o", color=color)
         axis.axvline(0, color="black", linewidth=0.8)
         labels = [[each.variant, *[each.point] * has_conditions] for each in rows]

@@ -30,6 +30,12 @@ class Metric(NamedTuple):
     better: int = 1
     """The sign of a change for the better."""
     is_proportion: bool = False
+    needs_tasks: bool = False
+    """It measures the fine-tuned models."""
+
+    def convert_value(self, value: float) -> float:
+        """Return a mean of values as the tables show it. A perplexity's values are losses."""
+        return math.exp(min(value, 99)) if self.unit == "%" else float(value)
 
     def convert_change(self, change: float) -> float:
         """Return a difference of values in `unit`. A perplexity's values are losses."""
@@ -52,11 +58,13 @@ def _read_rankings(results: Results) -> pd.DataFrame:
     return rows.assign(stratum=rows.domain + "/" + rows.source, value=rows.accuracy, weight=1)
 
 
-def _scale_swap_deviations(rows: pd.DataFrame) -> pd.DataFrame:
+def _scale_swap_deviations(plan: Plan, rows: pd.DataFrame) -> pd.DataFrame:
     """Double each `value`'s distance from its mean, which makes it the target's influence.
 
     A swap belongs to two targets, so the mean has twice the error of independent targets' mean.
     """
+    if not plan.has_swapped_distractors:
+        return rows
     means = rows.groupby([*RUN, "stratum"]).value.transform("mean").to_numpy()
     return rows.assign(value=2 * rows.value - means)
 
@@ -101,8 +109,8 @@ METRICS = {
         "How often a model prefers a substitute of a test sentence's word to a substitute of "
         "another test word. Any model that ignores the context scores 0.5.",
         lambda plan: [(d, f"{d}/{source}") for d in plan.trained for source in plan.ranked_sources],
-        lambda results: _scale_swap_deviations(_read_rankings(results)),
-        (0.04, 0.002),
+        _read_rankings,
+        (0.08, 0.002),
     ),
     "cross_domain_perplexity": Metric(
         "Cross-domain perplexity",
@@ -129,6 +137,7 @@ METRICS = {
         _read_correctness,
         (0.2, 0.003),
         is_proportion=True,
+        needs_tasks=True,
     ),
     "substitute_ranking": Metric(
         "Substitute ranking",
@@ -159,6 +168,22 @@ INTERVALS = (
     "Values are means over seeds, with 95% intervals over test rows and seeds. An interval is "
     "missing where there is only one group of rows."
 )
+
+
+def describe_metric(name: str, plan: Plan) -> str:
+    if name == "concept_ranking" and not plan.has_swapped_distractors:
+        return (
+            "How often a model prefers a synonym of a test sentence's word to a random word. A "
+            "model that ignores the context can score far above 0.5, so do not cite these figures."
+        )
+    return METRICS[name].definition
+
+
+def read_observations(name: str, plan: Plan, results: Results) -> pd.DataFrame:
+    """Return the rows of the metric `name` that count in the verdict."""
+    rows, cells = METRICS[name].read_rows(results), METRICS[name].list_cells(plan)
+    rows = rows[pd.MultiIndex.from_frame(rows[["train_domain", "stratum"]]).isin(cells)]
+    return _scale_swap_deviations(plan, rows) if name == "concept_ranking" else rows
 
 
 def build_tables(plan: Plan, results: Results) -> list[Table]:
@@ -204,12 +229,12 @@ def _build_ranking_table(plan: Plan, results: Results) -> Table:
     columns = {"ranking": rows, "ranking_seen": rows[is_seen], "ranking_unseen": rows[~is_seen]}
     for name, part in columns.items():
         summary = pd.DataFrame(
-            _summarize(plan, _scale_swap_deviations(part), keys, index),
+            _summarize(plan, _scale_swap_deviations(plan, part), keys, index),
             columns=get_interval_columns(name),
         )
         frame = frame.join(summary)
-    metric = METRICS["concept_ranking"]
-    caption = f"{metric.definition} A variant is favoured on its own source's sets. {INTERVALS}"
+    metric, definition = METRICS["concept_ranking"], describe_metric("concept_ranking", plan)
+    caption = f"{definition} A variant is favoured on its own source's sets. {INTERVALS}"
     layout = Layout(frame, dict.fromkeys(columns, 1), ["domain", "source"])
     return Table("concept_ranking", metric.title, caption, frame, 3, layout)
 

@@ -6,6 +6,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from conceptlab.downstream.prompts import PromptTemplate
+from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.report.table import escape_markdown
 
 _TEMPLATE = "---\n{{ card_data }}\n---\n\n{{ text }}"
@@ -64,12 +65,14 @@ def _render_loading_code(base: str, quantization: str, is_adapter: bool) -> str:
     if not is_adapter:
         return "\n".join([*lines, f'model = {load}(".")'])
     options = 'dtype="float32"'
-    if quantization == "nf4":
+    is_nf4 = quantization in ("nf4", NF4_SINGLE)
+    if is_nf4:
         lines.append(
-            'nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")'
+            'nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", '
+            f"bnb_4bit_use_double_quant={quantization == 'nf4'})"
         )
         options += ", quantization_config=nf4"
-    dequantize_call = ".dequantize()" if quantization == "nf4" else ""
+    dequantize_call = ".dequantize()" if is_nf4 else ""
     lines.append(f"base = {load}({base!r}, {options}){dequantize_call}")
     return "\n".join(["import peft", *lines, 'model = peft.PeftModel.from_pretrained(base, ".")'])
 

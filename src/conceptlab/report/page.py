@@ -26,6 +26,7 @@ from conceptlab.report import (
     probes,
     verdict,
 )
+from conceptlab.report.backends import describe_mixed_backends
 from conceptlab.report.comparison import compare_variants
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.sweep import SweepSummary
@@ -103,6 +104,8 @@ class Report:
             glossary=glossary,
             verdict=verdict,
             metrics=metrics.METRICS,
+            describe_metric=metrics.describe_metric,
+            mixed_backends=describe_mixed_backends(self._plan, self._results),
             browser=browser.build_data(self._plan, self._results),
             examples=_sample_examples(self._results.read_rows("sets")),
             style=style,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +54,8 @@ class Plan:
     test_rows: Mapping[str, int] = field(default_factory=dict)
     """The planned size of one test set, by metric."""
     training_sentences: str = ""
+    has_swapped_distractors: bool = False
+    """False in an archive whose concept ranking has random words as distractors."""
     has_published: bool = False
     """The base model is the NCP paper's, so its figures stand beside ours."""
 
@@ -120,7 +123,27 @@ class Results:
         return rows.merge(groups.drop(columns="document"), on=["domain", "sentence"])
 
     def read_records(self, kind: str) -> pd.DataFrame:
-        return pd.DataFrame([read_json(path) for path in self._files.get(kind, [])])
+        records = map(read_json, self._files.get(kind, []))
+        return pd.DataFrame([record for record in records if record])  # empty after divergence
+
+    @cached_property
+    def provenance_records(self) -> list[dict[str, Any]]:
+        """The provenance of the jobs behind the files. It is beside them, in a view or an entry."""
+        names: dict[Path, set[str]] = {}
+        for path in (path for paths in self._files.values() for path in paths):
+            names.setdefault(path.parent, set()).add(path.name)
+        return [
+            record
+            for directory, own_names in names.items()
+            for record in map(read_json, sorted(directory.glob("*provenance.json")))
+            if own_names.intersection(record.get("outputs", []))
+        ]
+
+    def list_diverged_variants(self, with_tasks: bool) -> set[str]:
+        """Return the variants with a diverged run. Fine-tuning counts only `with_tasks`."""
+        records = (each for each in self.provenance_records if each.get("diverged"))
+        runs = (each["settings"].get("identity") for each in records)
+        return {run["variant"] for run in runs if run and (with_tasks or "task" not in run)}
 
     def append_combined_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return `rows`, plus a copy with domain `combined` of those in its sentences."""

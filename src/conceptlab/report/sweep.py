@@ -1,18 +1,23 @@
 """A sweep: each point against its own baseline, and the points that validation data chooses."""
 
-import math
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
 import pandas as pd
 
-from conceptlab.config.sweep import TUNED_PREFIXES
-from conceptlab.report import figures, verdict
+from conceptlab.config.sweep import group_competing_points
+from conceptlab.report import figures, power, verdict
 from conceptlab.report.comparison import Comparison, compare_variants
+from conceptlab.report.metrics import METRICS
 from conceptlab.report.results import Plan, Results
+from conceptlab.report.selection import (
+    METRIC_SCORES,
+    choose_point,
+    list_diverged_variants,
+    tabulate_scores,
+)
 from conceptlab.report.table import Table
-
-SCORES = ["validation_ranking", "validation_loss", "fine_tuning_loss"]
 
 
 class SweepSummary:
@@ -22,76 +27,117 @@ class SweepSummary:
         self._plan = plan
         self._results = {name: results.select_point(name) for name in plan.points}
         self._values = pd.DataFrame([*plan.points.values()], [*plan.points], dtype=object)
-        self._conditions: dict[str, list[str]] = {}
-        for name, values in plan.points.items():
-            fixed = [value for key, value in values.items() if not key.startswith(TUNED_PREFIXES)]
-            self._conditions.setdefault(repr(fixed), []).append(name)
+        self._conditions = group_competing_points(plan.points)
+        self._metrics = [name for name in plan.metrics if METRICS[name].list_cells(plan)]
 
     @cached_property
-    def _comparisons(self) -> list[Comparison]:
+    def _comparisons(self) -> dict[tuple[str, str, str, str], Comparison]:
         """Every pair that could be chosen counts, since a lucky seed is lucky on test rows too."""
-        pairs = [pair for names in self._conditions.values() for pair in product(names, names)]
-        return compare_variants(self._plan, self._results, pairs)
+        pairs = [pair for names in self._conditions for pair in product(names, names)]
+        found = compare_variants(self._plan, self._results, pairs)
+        return {(c.metric, c.variant, c.point, c.baseline_point): c for c in found}
 
     @cached_property
     def _scores(self) -> pd.DataFrame:
-        """Each variant's validation scores at each point, and whether that point is `chosen`."""
-        index = pd.MultiIndex.from_tuples(
-            [*product(self._plan.variants, self._plan.points)], names=["variant", "point"]
-        )
-        table = pd.DataFrame([self._average_scores(*key) for key in index], index, SCORES)
-        table["chosen"] = False
-        for variant, names in product(self._plan.variants, self._conditions.values()):
-            rows = table.loc[variant].loc[names]
-            if rows.validation_loss.notna().all():
-                keys = SCORES[self._plan.selection != "concept_ranking" :]
-                ordered = rows.sort_values(
-                    keys, ascending=[key != SCORES[0] for key in keys], kind="stable"
-                )
-                table.loc[(variant, ordered.index[0]), "chosen"] = True
-        return table
+        return tabulate_scores(self._plan, self._results)
 
-    def _average_scores(self, variant: str, point: str) -> tuple[float, float, float]:
-        plan, results = self._plan, self._results[point]
-        runs = results.read_rows("validation", ["variant", "concept_ranking", "loss"])
-        runs = runs[runs.variant == variant]
-        if len(runs) < len(plan.trained) * len(plan.seeds):
-            return math.nan, math.nan, math.nan
-        curves = results.read_rows("fine_tuning_curves", ["variant", "step", "validation_loss"])
-        last = curves[(curves.variant == variant) & (curves.step == curves.step.max())]
-        return runs.concept_ranking.mean(), runs.loss.mean(), last.validation_loss.mean()
+    @cached_property
+    def _diverged(self) -> dict[str, set[tuple[str, str]]]:
+        """By metric, the pairs of a point and a variant that diverged. "" has those of any."""
+        diverged = {
+            metric: {
+                (point, variant)
+                for point, results in self._results.items()
+                for variant in list_diverged_variants(
+                    results, with_tasks=not metric or METRICS[metric].needs_tasks
+                )
+            }
+            for metric in ["", *self._metrics]
+        }
+        for each in self._comparisons.values():
+            diverged[each.metric].update(each.diverged)
+            diverged[""].update(each.diverged)
+        return diverged
+
+    def _list_diverged_points(self, variant: str, metrics: Sequence[str]) -> set[str]:
+        return {point for m in metrics for point, name in self._diverged[m] if name == variant}
+
+    def _choose_variant_point(self, variant: str, names: Sequence[str]) -> str | None:
+        """A variant has one point for all metrics, so its gains and costs are one model's."""
+        scores = self._scores.loc[variant]
+        diverged = self._list_diverged_points(variant, self._metrics or [""])
+        is_ranked = self._plan.selection == "concept_ranking"
+        # A validation split can be too small for any swap of substitutes.
+        is_ranked = is_ranked and scores.validation_ranking[[*names]].notna().any()
+        score = "validation_ranking" if is_ranked else "validation_loss"
+        return choose_point(scores, names, diverged, score)
+
+    def _choose_baseline_point(self, metric: str, names: Sequence[str]) -> str | None:
+        if not (baseline := self._plan.baseline) or metric not in METRIC_SCORES:
+            return None
+        diverged = self._list_diverged_points(baseline, [metric])
+        return choose_point(self._scores.loc[baseline], names, diverged, METRIC_SCORES[metric])
 
     def list_chosen_comparisons(self) -> list[Comparison]:
-        chosen, baseline = self._scores.chosen, self._plan.baseline
-        return [
-            each
-            for each in self._comparisons
-            if chosen[each.variant, each.point] and chosen[baseline, each.baseline_point]
-        ]
+        baseline, chosen = self._plan.baseline, []
+        variants = [name for name in self._plan.variants if baseline and name != baseline]
+        for metric, names, variant in product(self._metrics, self._conditions, variants):
+            point = self._choose_variant_point(variant, names)
+            if not point and self._list_diverged_points(variant, self._metrics).issuperset(names):
+                point = names[0]
+            if point:
+                options = {name: self._comparisons[metric, variant, point, name] for name in names}
+                best = self._choose_baseline_point(metric, names)
+                chosen.append(options[best] if best else _select_weakest([*options.values()]))
+        return chosen
 
     def build_selection_table(self) -> Table:
-        frame = self._scores.reset_index()
-        frame = self._insert_values(
-            frame.assign(chosen=frame.chosen.map({True: "yes", False: "no"}))
+        plan, metrics = self._plan, dict[tuple[str, str | None], list[str]]()
+        for variant, names in product(plan.variants, self._conditions):
+            if variant != plan.baseline:
+                metrics[variant, self._choose_variant_point(variant, names)] = ["all"]
+                continue
+            for metric in self._metrics:
+                point = self._choose_baseline_point(metric, names)
+                metrics.setdefault((variant, point), []).append(metric)
+        scores = self._scores
+        is_shown = scores.notna().any() | scores.columns.isin(
+            ["validation_ranking", "validation_loss"]
+        )
+        if scores.in_domain_loss.equals(scores.validation_loss):
+            is_shown["in_domain_loss"] = False
+        frame = scores.loc[:, is_shown].assign(
+            chosen=["yes" if key in metrics else "no" for key in scores.index],
+            chosen_for=[", ".join(metrics.get(key, [])) or None for key in scores.index],
+            diverged=["yes" if key[::-1] in self._diverged[""] else "no" for key in scores.index],
         )
         caption = (
             "Means over seeds on validation data, without intervals since they only choose. Among "
-            "points that differ only in training settings, each variant and the baseline take the "
-            f"best validation {self._plan.selection.replace('_', ' ')}, and then the lowest losses."
+            "points that differ only in training settings, each variant takes the best validation "
+            f"{plan.selection.replace('_', ' ')}, and the baseline its best point for each metric."
         )
         return Table(
-            "sweep_selection", "Choice of points", caption, frame, self._values.shape[1] + 1
+            "sweep_selection",
+            "Choice of points",
+            caption + self._describe_divergence(),
+            self._insert_values(frame.reset_index()),
+            self._values.shape[1] + 1,
         )
 
     def build_tables(self) -> list[Table]:
-        count = len(self._comparisons)
+        count, divergence = len(self._comparisons), self._describe_divergence()
         caption = f"Each point has its own baseline. {verdict.describe_method(self._plan, count)}"
+        note = (
+            " The baseline is at the point that validation rows choose for each metric. Without "
+            "validation scores, it is at the point that is least favourable to the variant."
+        )
+        chosen = self.list_chosen_comparisons()
         return [
-            *verdict.build_verdict_tables(self._plan, self.list_chosen_comparisons(), count),
+            *verdict.build_verdict_tables(self._plan, chosen, count, note + divergence),
             Table(
                 "sweep",
                 "Effect at each point",
-                caption,
+                caption + divergence,
                 self._tabulate_points(),
                 self._values.shape[1] + 2,
             ),
@@ -99,16 +145,22 @@ class SweepSummary:
 
     def build_power_table(self) -> Table:
         """Return the power at every point, also before any is chosen."""
-        own = [each for each in self._comparisons if each.point == each.baseline_point]
-        return verdict.build_power_table(self._plan, own, len(self._comparisons))
+        return power.build_power_table(self._plan, self._list_own_pairs(), len(self._comparisons))
 
     def plot_figure(self, name: str) -> figures.ReportFigure:
         if name == "verdict":
             return figures.plot_forest(self.list_chosen_comparisons())
         return figures.plot_sweep(self._tabulate_points(), [*self._values])
 
+    def _describe_divergence(self) -> str:
+        names = [f"{variant} at {point}" for point, variant in sorted(self._diverged[""])]
+        return f" These diverged, and lose: {', '.join(names)}." if names else ""
+
+    def _list_own_pairs(self) -> list[Comparison]:
+        return [each for each in self._comparisons.values() if each.point == each.baseline_point]
+
     def _tabulate_points(self) -> pd.DataFrame:
-        own = [each for each in self._comparisons if each.point == each.baseline_point]
+        own = self._list_own_pairs()
         frame = verdict.tabulate_comparisons(own).assign(point=[each.point for each in own])
         return self._insert_values(frame)
 
@@ -116,3 +168,15 @@ class SweepSummary:
         """Put the swept values first, and the name of the point's directory last."""
         values = self._values.loc[frame.point].reset_index(drop=True).map(str)
         return pd.concat([values, frame.drop(columns="point"), frame.point], axis=1)
+
+
+def _select_weakest(options: Sequence[Comparison]) -> Comparison:
+    """Return the comparison that is least favourable to the variant, of those with each baseline
+    point. It is `better` only if all are, and has no verdict while one has none."""
+    finite = [each for each in options if not each.diverged]
+
+    def get_strength(each: Comparison) -> tuple[bool, bool, float]:
+        gain = each.estimate.mean * METRICS[each.metric].better if each.estimate else 0
+        return each.estimate is not None, each.verdict == "better", gain
+
+    return min(finite, key=get_strength, default=options[0])

@@ -1,29 +1,19 @@
-"""The verdict, each variant's gains and costs, and the study's power."""
+"""The verdict, each variant's gains and costs, its seeds' values, and the study's power."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
 
 from conceptlab.report.comparison import RUNS_DIFFER, UNCLEAR, Comparison, compare_variants
 from conceptlab.report.metrics import METRICS
+from conceptlab.report.power import build_power_table
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.table import Layout, Table
-from conceptlab.statistics.power import MAX_SEEDS, POWER, PowerModel
 
 COLUMNS = ["metric", "variant", "verdict", "change", "change:low", "change:high", "unit", "p"]
 TRADEOFF_COLUMNS = ["gains", "costs", "no_large_effect", "undecided"]
-POWER_COLUMNS = [
-    "test_groups",
-    "seeds",
-    "detectable",
-    "effect_size",
-    "unit",
-    "seeds_needed",
-    "groups_needed",
-    "basis",
-]
+SEED_COLUMNS = ["metric", "variant", "seed", "variant_value", "baseline_value", "change", "unit"]
 
 
 def build_tables(plan: Plan, results: Results) -> list[Table]:
@@ -31,8 +21,11 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
     return build_verdict_tables(plan, comparisons, len(comparisons))
 
 
-def build_verdict_tables(plan: Plan, comparisons: Sequence[Comparison], count: int) -> list[Table]:
-    """`count` is the number of comparisons that the correction allows for."""
+def build_verdict_tables(
+    plan: Plan, comparisons: Sequence[Comparison], count: int, note: str = ""
+) -> list[Table]:
+    """`count` is the number of comparisons that the correction allows for. `note` ends the
+    verdict's caption."""
     frame = tabulate_comparisons(comparisons)
     if plan.points:
         frame["point"] = [each.point for each in comparisons]
@@ -47,8 +40,9 @@ def build_verdict_tables(plan: Plan, comparisons: Sequence[Comparison], count: i
         frame.assign(metric=[METRICS[each.metric].title for each in comparisons]), {}, ["metric"]
     )
     return [
-        Table("verdict", "Verdict", caption, frame, 2, layout),
+        Table("verdict", "Verdict", caption + note, frame, 2, layout),
         _build_tradeoffs_table(plan, comparisons),
+        _build_seed_table(plan, comparisons),
         build_power_table(plan, comparisons, count),
     ]
 
@@ -125,39 +119,20 @@ def _build_tradeoffs_table(plan: Plan, comparisons: Sequence[Comparison]) -> Tab
     return Table("tradeoffs", "Gains and costs", caption, frame)
 
 
-def build_power_table(plan: Plan, comparisons: Sequence[Comparison], count: int) -> Table:
-    metric_count, rows = len(Counter(each.metric for each in comparisons)), []
-    for each in comparisons:
-        metric, size = METRICS[each.metric], plan.get_effect_size(each.metric)
-        deviations, basis, interaction = [*metric.assumed_deviations], "assumed", 0.0
-        strata = {stratum for _, stratum in metric.list_cells(plan)}
-        group_count = len(strata) * plan.test_rows.get(each.metric, 0)
-        if estimate := each.estimate:
-            group_count = estimate.groups
-            if not each.reason and estimate.errors[0][0]:
-                measured = estimate.compute_deviations()
-                interaction = estimate.interaction_error * (group_count * len(plan.seeds)) ** 0.5
-                deviations[: len(measured)] = measured
-                basis = "measured" if measured[1:] else "rows measured"
-        model = PowerModel(
-            deviations[0],
-            deviations[1],
-            plan.alpha,
-            metric_count,
-            count // metric_count,
-            interaction,
-        )
-        detectable = 100 * model.compute_detectable_effect(group_count, len(plan.seeds))
-        groups_needed, seeds_needed = model.find_sizes(size / 100) or (None, None)
-        sizes = (group_count, len(plan.seeds), detectable, size, metric.unit)
-        rows.append((each.metric, each.variant, *sizes, seeds_needed, groups_needed, basis))
+def _build_seed_table(plan: Plan, comparisons: Sequence[Comparison]) -> Table:
+    rows = [
+        (each.metric, each.variant, seed, *values, METRICS[each.metric].unit, each.point)
+        for each in comparisons
+        if each.estimate
+        for seed, values in zip(sorted(plan.seeds), each.list_seed_values(), strict=True)
+    ]
+    frame = pd.DataFrame(rows, columns=[*SEED_COLUMNS, "point"])
+    frame = frame if plan.points else frame[SEED_COLUMNS]
     caption = (
-        f"The smallest true change that this study finds with probability {POWER:.0%}, and a study "
-        "that would find the effect size. With one seed there is no such change, and the sizes "
-        f"are missing where {MAX_SEEDS} seeds would not do. Estimates from few seeds are rough."
+        "The values behind the verdict. Its intervals assume that the changes are roughly normal "
+        "over seeds. A few seeds cannot show a rare failed run, so run more if one stands apart."
     )
-    frame = pd.DataFrame(rows, columns=["metric", "variant", *POWER_COLUMNS], dtype=object)
     layout = Layout(
         frame.assign(metric=[METRICS[name].title for name in frame.metric]), {}, ["metric"]
     )
-    return Table("power", "Power", caption, frame, 2, layout)
+    return Table("seed_values", "Each seed's value", caption, frame, 2, layout)

@@ -24,10 +24,10 @@ def run_with_divergence_check(
     if not message:
         try:
             return run()
-        except DivergenceError as error:
+        except (DivergenceError, FloatingPointError) as error:  # of training, and of the scorer
             is_ncp_run = "variant" in job.request.settings.get("identity", {})
             if not (is_ncp_run and _is_sweep_job(job.request)):
-                raise
+                raise DivergenceError(str(error)) from error
             message = str(error)
     job.notes["diverged"] = message
     job.finalizers.clear()

@@ -15,14 +15,27 @@ from conceptlab.statistics.intervals import SMALLEST_P, Estimate
 
 EQUAL_WEIGHT_FRACTION = 0.2  # so that a small effect beside a noisy variant can still be found
 MIN_GROUPS = 10  # with fewer in a test set, the t quantile is not to be trusted
-BISECTION_STEPS = 40
+BISECTION_STEPS = 32
+Values = float | np.ndarray
+
+
+def compute_weights(square_fractions: np.ndarray, count: Values) -> np.ndarray:
+    """Return the part of its metric's level that each of `count` comparisons gets for its seeds."""
+    return EQUAL_WEIGHT_FRACTION / count + (1 - EQUAL_WEIGHT_FRACTION) * square_fractions
+
+
+def compute_row_margins(
+    level: Values, errors: Values, degrees_of_freedom: Values, groups: Values, is_proportion: Values
+) -> np.ndarray:
+    """A proportion's margin is at least the fraction of groups that could differ unobserved."""
+    margins = -special.stdtrit(degrees_of_freedom, level / 2) * errors
+    return np.maximum(margins, is_proportion * (1 - level ** (1 / groups)))
 
 
 class ComparisonFamily:
     """`estimates` are paired differences. None is a planned comparison that cannot be made.
 
-    Each of `metrics` has an equal part of the level. A proportion's margin is at least the
-    fraction of groups that could differ without one of them being drawn.
+    Each of `metrics` has an equal part of the level.
     """
 
     def __init__(
@@ -43,40 +56,57 @@ class ComparisonFamily:
         self._is_proportion = np.array(is_proportion, bool)
         squares = self._sizes**2 + self._seed_dfs * self._seed_errors**2 + 1e-300
         metric = np.unique(metrics, return_inverse=True)[1]
-        self._weights = (
-            EQUAL_WEIGHT_FRACTION / np.bincount(metric)[metric]
-            + (1 - EQUAL_WEIGHT_FRACTION) * squares / np.bincount(metric, squares)[metric]
-        )
+        fractions = squares / np.bincount(metric, squares)[metric]
+        self._weights = compute_weights(fractions, np.bincount(metric)[metric])
 
     def compute_margins(self, alpha: float) -> np.ndarray:
         """Return each margin at the step where it was decided. A larger difference is a claim."""
-        is_open, margins = np.ones(len(self._sizes), bool), np.zeros(len(self._sizes))
-        while is_open.any():
-            margins = np.where(is_open, self._compute_step_margins(alpha, is_open), margins)
-            if not (is_open & (self._sizes > margins)).any():
+        indices, margins = np.arange(len(self._sizes)), np.zeros(len(self._sizes))
+        while len(indices):
+            weight_sum = self._weights[indices].sum()
+            margins[indices] = self._compute_step_margins(indices, alpha, len(indices), weight_sum)
+            is_claim = self._sizes[indices] > margins[indices]
+            if not is_claim.any():
                 break
-            is_open &= ~(self._sizes > margins)
+            indices = indices[~is_claim]
         return margins
 
     def compute_p_values(self) -> np.ndarray:
-        """Return the smallest `alpha` at which each difference is a claim."""
-        count = len(self._sizes)
-        is_open, p_values, largest = np.ones(count, bool), np.ones(count), SMALLEST_P
-        while is_open.any() and largest < 1:
-            low, high = np.full(count, np.log(SMALLEST_P)), np.zeros(count)
-            for _ in range(BISECTION_STEPS):
-                middle = (low + high) / 2
-                is_claim = self._sizes > self._compute_step_margins(np.exp(middle), is_open)
-                low, high = np.where(is_claim, low, middle), np.where(is_claim, middle, high)
-            index = np.where(is_open, high, np.inf).argmin()
-            p_values[index] = largest = max(largest, np.exp(high[index]))
-            is_open[index] = False
-        # No test of n groups can give less than flipping their signs does.
-        return np.minimum(1, np.maximum(p_values, 2 ** (1 - self._groups)))
+        """Return the smallest `alpha` at which each difference is a claim.
 
-    def _compute_step_margins(self, alpha: float | np.ndarray, is_open: np.ndarray) -> np.ndarray:
-        row_level = alpha / is_open.sum()
-        seed_level = alpha * np.minimum(1, self._weights / self._weights[is_open].sum())
-        rows = -special.stdtrit(self._row_dfs, row_level / 2) * self._row_errors
-        rows = np.maximum(rows, self._is_proportion * (1 - row_level ** (1 / self._groups)))
-        return np.hypot(rows, special.stdtrit(self._seed_dfs, seed_level / 2) * self._seed_errors)
+        A claim at one level is a claim at all higher ones, so all p-values are bisected together.
+        """
+        high, width = np.zeros(len(self._sizes)), -np.log(SMALLEST_P)  # bounds of the logarithms
+        for _ in range(BISECTION_STEPS):
+            width /= 2
+            middles, interval = np.unique(high - width, return_inverse=True)
+            high = np.where(self._find_claims(np.exp(middles), interval), high - width, high)
+        # No test of n groups can give less than flipping their signs does.
+        return np.minimum(1, np.maximum(np.exp(high), 2 ** (1 - self._groups)))
+
+    def _find_claims(self, alphas: np.ndarray, interval: np.ndarray) -> np.ndarray:
+        """Return whether each comparison is a claim at `alphas[interval]`. `alphas` ascend.
+
+        At each alpha, the comparisons of lower intervals are claims, and those of higher ones not.
+        """
+        totals = [np.bincount(interval, each) for each in (None, self._weights)]
+        later_counts, later_weights = (np.append(t[:0:-1].cumsum()[::-1], 0) for t in totals)
+        is_claim, indices = np.zeros(len(interval), bool), np.arange(len(interval))
+        while len(indices):
+            own = interval[indices]
+            counts = later_counts[own] + np.bincount(own)[own]
+            weight_sums = later_weights[own] + np.bincount(own, self._weights[indices])[own]
+            margins = self._compute_step_margins(indices, alphas[own], counts, weight_sums)
+            is_claim[indices] = is_new = self._sizes[indices] > margins
+            indices = indices[~is_new & np.isin(own, own[is_new])]
+        return is_claim
+
+    def _compute_step_margins(
+        self, indices: np.ndarray, alpha: Values, open_count: Values, open_weight: Values
+    ) -> np.ndarray:
+        """Return the margins at `indices`, given the number and weight of undecided comparisons."""
+        columns = self._row_errors, self._row_dfs, self._groups, self._is_proportion
+        rows = compute_row_margins(alpha / open_count, *(column[indices] for column in columns))
+        seed_level = alpha * np.minimum(1, self._weights[indices] / open_weight)
+        quantiles = special.stdtrit(self._seed_dfs[indices], seed_level / 2)
+        return np.hypot(rows, quantiles * self._seed_errors[indices])

@@ -7,7 +7,7 @@ Unlike a pooled number of degrees of freedom, that keeps its level with as few a
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -57,35 +57,56 @@ class Estimate:
         return float(low), float(high)
 
 
-def estimate_mean(rows: pd.DataFrame) -> Estimate:
-    """Return the sum of `value` over that of `weight`, averaged over each `stratum` and `seed`.
+@dataclass(frozen=True)
+class MeanTerms:
+    """A mean, split by seed and by group. For the same rows, a difference's terms are the
+    difference of the terms, so a sweep reads each model's rows once."""
+
+    by_seed: np.ndarray
+    """Each seed's mean, in ascending order of the seeds."""
+    by_group: np.ndarray
+    """[seeds, groups]: what each group adds to the error, through each seed."""
+    smallest_stratum_size: int
+    """In groups."""
+
+    def subtract(self, other: MeanTerms) -> MeanTerms:
+        return replace(
+            self, by_seed=self.by_seed - other.by_seed, by_group=self.by_group - other.by_group
+        )
+
+    def estimate(self) -> Estimate:
+        seed_count, group_count = self.by_group.shape
+        row_error = float(np.linalg.norm(self.by_group.sum(0)))
+        errors, interaction = [(row_error, self.smallest_stratum_size - 1)], 0.0
+        if seed_count > 1:
+            errors.append((self.by_seed.std(ddof=1) / math.sqrt(seed_count), seed_count - 1))
+            interaction = math.sqrt(seed_count * self.by_group.var(0, ddof=1).sum())
+        return Estimate(float(self.by_seed.mean()), errors, group_count, interaction)
+
+
+def split_mean(rows: pd.DataFrame) -> MeanTerms:
+    """Return the terms of the sum of `value` over that of `weight`, averaged over each `stratum`
+    and `seed`.
 
     Rows of one `group` may depend on each other, also across strata. Every seed must have the same
     rows.
     """
-    seed, seeds = pd.factorize(rows.seed)
+    seed, seeds = pd.factorize(rows.seed, sort=True)
     stratum, strata = pd.factorize(rows.stratum)
-    group, groups = pd.factorize(rows.group)
+    group, groups = pd.factorize(rows.group, sort=True)
     values, weights = rows.value.to_numpy(float), rows.weight.to_numpy(float)
-    by_seed, variance, sizes = np.zeros(len(seeds)), 0.0, []
-    by_group = np.zeros((len(seeds), len(groups)))  # the residuals of the strata so far
+    by_seed, by_group, sizes = np.zeros(len(seeds)), np.zeros((len(seeds), len(groups))), []
     for selected in (stratum == index for index in range(len(strata))):
         value, weight = values[selected], weights[selected]
-        own_group, own_groups = pd.factorize(group[selected])
         means = np.bincount(seed[selected], value) / np.bincount(seed[selected], weight)
         by_seed += means
-        residuals = (
-            np.bincount(own_group, value - weight * value.sum() / weight.sum()) / weight.sum()
-        )
-        sizes.append(size := len(residuals))
+        sizes.append(size := len(np.unique(group[selected])))
         factor = math.sqrt(size / (size - 1)) if size > 1 else math.nan
-        covariance = factor * residuals @ by_group.sum(0)[own_groups]
-        variance += size * residuals.var(ddof=1) + 2 * covariance if size > 1 else math.nan
         deviations = factor * (value - weight * means[seed[selected]]) / weight.sum()
         np.add.at(by_group, (seed[selected], group[selected]), deviations)
-    by_seed /= len(strata)
-    errors, interaction = [(float(np.sqrt(abs(variance))) / len(strata), min(sizes) - 1)], 0.0
-    if len(seeds) > 1:
-        errors.append((by_seed.std(ddof=1) / math.sqrt(len(seeds)), len(seeds) - 1))
-        interaction = math.sqrt(len(seeds) * by_group.var(0, ddof=1).sum()) / len(strata)
-    return Estimate(float(by_seed.mean()), errors, len(groups), interaction)
+    return MeanTerms(by_seed / len(strata), by_group / len(strata), min(sizes))
+
+
+def estimate_mean(rows: pd.DataFrame) -> Estimate:
+    """Return the mean that `split_mean` defines, with its errors."""
+    return split_mean(rows).estimate()
