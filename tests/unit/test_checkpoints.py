@@ -83,6 +83,23 @@ def test_declared_fp8_weights_are_dequantized(tmp_path, scale_name, scale_shape,
     assert_equal_logits(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"), model)
 
 
+def test_mxfp4_experts_are_dequantized(tmp_path):
+    model, tensors = create_tiny_model("gpt_oss", num_local_experts=4), {}
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])  # E2M1, whose fourth bit is the sign
+    for name, weight in model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            codes = torch.randint(16, weight.mT.shape)
+            weight.data = (torch.cat([values, -values])[codes] / 16).mT.contiguous()
+            blocks = (codes[..., ::2] + 16 * codes[..., 1::2]).unflatten(-1, (-1, 16)).byte()
+            tensors[f"{name}_blocks"] = blocks
+            tensors[f"{name}_scales"] = torch.full(blocks.shape[:-1], 127 - 4).byte()
+        else:
+            tensors[name] = weight.data
+    save_checkpoint(tmp_path, model, {}, quantization_config={"quant_method": "mxfp4"})
+    save_file(tensors, tmp_path / "model.safetensors")
+    assert_equal_logits(load_model(tmp_path), model)
+
+
 @pytest.mark.parametrize("method", ["awq", "gptq", "compressed-tensors", "modelopt", None])
 def test_unsupported_quantization_methods_are_refused(tmp_path, method):
     settings = {"quantization_config": {"quant_method": method, "bits": 4}}

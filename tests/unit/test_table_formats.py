@@ -133,6 +133,7 @@ def test_a_json_array_equals_its_json_lines_at_any_block_size(tmp_path, monkeypa
     ("content", "message"),
     [
         ("[ ]", "no rows"),
+        ('[{"text": "a"},\n]', "Trailing comma"),
         ('[{"text": "a"}', "row 1: .*Expecting ',' or ']'"),
         ('[{"text": "a"}, {"text": b}]', "row 2: .*Expecting value"),
         ('[{"text": "a"}]\n[{"text": "b"}]', "text follows the JSON array"),

@@ -73,7 +73,8 @@ def _parse_array(path: Path, buffer: str, stream: TextIO) -> Iterator[tuple[int,
             buffer, offset = buffer[offset:], 0
             block = stream.read(max(BLOCK_BYTES, len(buffer)))
             if not block or len(buffer) > MAX_ITEM_CHARACTERS:
-                cause = getattr(error, "msg", error)
+                has_trailing_comma = buffer.strip() == "]"
+                cause = "Trailing comma" if has_trailing_comma else getattr(error, "msg", error)
                 raise InputError(
                     f"{path}, row {row_number}: not a readable {path.suffix} file: {cause}."
                 ) from None
