@@ -27,6 +27,7 @@ with plan_workflow(sys.argv[1:]) as (_, planner):
             provenance = {
                 **{"format_version": 2, "key": job.key, "rule": job.rule, "dtype": job.dtype},
                 **{"wildcards": job.definition.wildcards, "seconds": 1, "billions": 0},
+                "libraries": sorted(job.libraries),
                 **{"outputs": list(outputs), "output_digests": outputs},
                 **{"finished": "2027-01-01", "settings": job.config.model_dump(mode="json")},
                 "inputs": {

@@ -151,6 +151,12 @@ class Checkout:
         controller.wait()
 
 
+def read_files(directory):
+    """Return the content of every file under `directory`, by relative path."""
+    paths = (path for path in directory.rglob("*") if path.is_file())
+    return {path.relative_to(directory): path.read_bytes() for path in paths}
+
+
 def parse_jobs(output):
     jobs = {}
     for rule, body in re.findall(r"^ *(?:local)?rule (.+):\n((?: {4}.*\n)+)", output, re.MULTILINE):

@@ -1,79 +1,31 @@
 """A study that commit fc69a1a made: it opens, it migrates, and its numbers are the reference."""
 
-import os
-import re
 import shutil
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from conceptlab.files import hash_file, read_json
-from helpers.model_fixtures import ROOT
-from helpers.studies import append_text, count_computed, parse_jobs
-
-FIXTURE = ROOT / "tests/fixtures/format1_study.tar.xz"
-TUNED = "results/old/fine_tuned/reviews/comments/loss_dictionary/seed0"
+from helpers.recorded_studies import (
+    assert_accept_trains_nothing,
+    assert_opens_in_every_command,
+    extract_study,
+    run_conceptlab,
+)
+from helpers.studies import append_text, parse_jobs
 
 
 @pytest.fixture
 def directory(tmp_path):
-    with tarfile.open(FIXTURE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return extract_study(1, tmp_path)
 
 
-def run_conceptlab(directory, *arguments):
-    command = [sys.executable, "-c", "from conceptlab.cli import main; main()", *arguments]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
-    process = subprocess.run(
-        command, cwd=directory, env=environment, capture_output=True, text=True
-    )
-    assert not process.returncode, process.stderr[-4000:]
-    return process
+def test_format_1_study_opens_in_every_command(directory):
+    assert_opens_in_every_command(directory)
 
 
-def read_tables(directory):
-    """Return format 1's tables, but for the verdict, which now has another metric and procedure."""
-    with tarfile.open(FIXTURE) as archive:
-        names = [Path(name).name for name in archive.getnames() if re.search(r"tables/.*csv", name)]
-    assert len(names) == 17
-    return {name: (directory / name).read_text() for name in names if name != "verdict.csv"}
-
-
-def test_it_opens_in_every_command(directory):
-    status = run_conceptlab(directory, "status")
-    assert status.stderr == ""
-    assert re.search(r"^comments/ntp +# +# +#$", status.stdout, re.MULTILINE)
-    run_conceptlab(directory, "tables")
-    study = directory / "results/old"
-    assert read_tables(study / "partial") == read_tables(study / "tables")
-    run_conceptlab(directory, "export", TUNED, "exported")
-    assert (directory / "exported/model.safetensors").exists()
-    words = pd.read_csv(study / "tables/next_words.csv", index_col="variant")
-    adapter = "results/old/adapters/comments/ntp/seed0"
-    assert (
-        words["first"]["ntp"]
-        in run_conceptlab(directory, "predict", "We propose a new", adapter).stdout
-    )
-    row = pd.read_parquet(directory / TUNED / "predictions.parquet").iloc[0]
-    output = run_conceptlab(directory, "classify", TUNED, "--text", row.texts[0]).stdout
-    assert f",{row.most_probable}," in output
-
-
-def test_accept_keeps_it_without_training(directory):
-    tables = read_tables(directory / "results/old/tables")
-    run_conceptlab(directory, "accept")
-    jobs = count_computed(parse_jobs(run_conceptlab(directory, "run", "--cores", "2").stderr))
-    assert set(jobs) == {"find_overlaps", "sample_distractors", "score_concept_ranking"}
-    assert read_tables(directory / "results/old/tables") == tables
-    assert (
-        "fine_tune: conceptlab 0.1.0, code ebd682ecaaff"
-        in (directory / "results/old/report.html").read_text()
-    )
+def test_accept_keeps_format_1_study_without_training(directory):
+    assert_accept_trains_nothing(directory, "ebd682ecaaff")
 
 
 def test_accept_skips_corrupt_results_and_changed_files(directory):
@@ -86,7 +38,7 @@ def test_accept_skips_corrupt_results_and_changed_files(directory):
     assert jobs["select_sentences"] == ["domain=science"]
 
 
-def test_the_first_run_imports_it(directory):
+def test_the_first_run_imports_format_1_results(directory):
     study = directory / "results/old"
     old = shutil.copytree(study, directory / "reference")
     target = "results/old/corpora/comments/sentences.parquet"
@@ -96,7 +48,7 @@ def test_the_first_run_imports_it(directory):
     assert {*map(hash_file, outputs)} <= stored
 
 
-def test_its_rows_and_sets_still_give_its_losses_and_scores(directory):
+def test_format_1_rows_and_sets_still_give_their_losses_and_scores(directory):
     study = directory / "results/old"
     old = shutil.copytree(study, directory / "reference")
     run_conceptlab(directory, "accept")

@@ -10,7 +10,14 @@ import pytest
 
 from conceptlab.files import hash_file
 from helpers.services import serve_chat_model
-from helpers.studies import SMALL_GRID, Checkout, append_text, count_computed, wait_until
+from helpers.studies import (
+    SMALL_GRID,
+    Checkout,
+    append_text,
+    count_computed,
+    read_files,
+    wait_until,
+)
 
 GRID = {"domains": ["news"], "variants": ["ntp"], "tasks": ["snli"], "next_word_prompts": []}
 ADAPTER = "adapters/news/ntp/seed0"
@@ -80,9 +87,13 @@ def test_a_corrupt_view_is_restored_and_a_corrupt_entry_is_trained_again(study, 
     )
     assert count_computed(study.build()) == {}
 
-    with weights.open("r+b") as file:  # it is now a hard link, so this also reaches the entry
-        file.seek(weights.stat().st_size // 2)
-        file.write(bytes(weights.stat().st_size // 2))
+    for path in (
+        weights,
+        *study.results.parent.glob(f".store/entries/post_train/*/{weights.name}"),
+    ):
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(bytes(path.stat().st_size // 2))
     (tuned,) = study.read_provenance("fine_tuned/snli/news/ntp/seed0")
     assert count_computed(study.build()) == TRAINING_JOBS
     assert hash_file(weights) == hash_file(finished.results / WEIGHTS)
@@ -127,6 +138,71 @@ def test_accept_keeps_results_across_a_code_change(study, finished):
         in (study.results / "report.html").read_text()
     )
 
+    assert count_computed(study.plan(changes={"study": "new"}))["post_train"] == 1
+    shutil.rmtree(study.results / "adapters")
+    study.results = study.results.rename(study.results.with_name("renamed"))
+    study.config["study"] = "renamed"
+    assert count_computed(study.plan()) == {}
+    target = f"results/renamed/{WEIGHTS}"
+    study.build(target, "--forcerun", "post_train")
+    assert "accepted" not in study.read_provenance(ADAPTER)[0]
+    assert study.plan(target) == {}
+
+
+def test_a_library_upgrade_reruns_its_stages_unless_it_is_accepted(study):
+    def install_torch(version):
+        directory = study.directory / "src/torch-0.dist-info"
+        directory.mkdir(exist_ok=True)
+        (directory / "METADATA").write_text(f"Name: torch\nVersion: {version}\n")
+
+    old_version = study.read_provenance(ADAPTER)[0]["packages"]["torch"]
+    install_torch(old_version.rpartition(".")[0] + ".99+cu999")
+    assert study.plan() == {}
+    install_torch("99.1.0")
+    jobs = count_computed(study.plan())
+    assert jobs["post_train"] == 1
+    assert not {"select_sentences", "prepare_task", "download_base_model"} & jobs.keys()
+    study.run(command="accept")
+    assert count_computed(study.build()) == {}
+    assert f"torch {old_version}" in (study.results / "report.html").read_text()
+
+
+def test_a_new_file_format_is_neither_restored_nor_accepted(study):
+    def rename_corpus(name):
+        (study.directory / "data/news.txt").copy(study.directory / "data" / name)
+        return {"catalog": {"corpora": {"news": {"files": [name]}}}}
+
+    assert count_computed(study.plan(changes=rename_corpus("news.v2.TXT"))) == {}
+    study.run(command="accept", changes=rename_corpus("news.tsv"))
+    assert "select_sentences" in study.plan(changes=rename_corpus("news.tsv"))
+
+
+def test_only_a_whole_run_removes_unplanned_views_and_it_keeps_the_users_files(study):
+    tuned, changes = study.results / "fine_tuned", {"tasks": []}
+    shutil.copytree(tuned, study.results / "backup")
+    (study.results / "tasks/snli/notes.txt").write_text("my notes")
+    (study.results / "tasks/snli/counts.json").write_text("my edit")
+    shutil.rmtree(study.results.parent / ".store/entries/fine_tune")
+    backup = read_files(study.results / "backup")
+    study.build("results/test/tables/perplexity.csv", changes=changes)
+    assert read_files(tuned) == backup
+
+    assert "counts.json" in study.run("--cores", "2", changes=changes)
+    assert not tuned.exists()
+    assert read_files(study.results / "backup") == backup
+    assert [*read_files(study.results / "tasks").values()] == [b"my notes"]
+    assert [*read_files(study.results.parent / ".store/modified").values()] == [b"my edit"]
+    assert count_computed(study.plan()) == {}
+
+
+def test_a_killed_controllers_lock_refuses_a_run_before_its_first_pass(study):
+    (study.directory / ".snakemake/locks").mkdir(exist_ok=True)
+    (study.directory / ".snakemake/locks/0.output.lock").write_text(f"results/test/{WEIGHTS}\n")
+    before = read_files(study.results.parent)
+    output = study.run("--cores", "1", changes={"data_seed": 1}, fails=True)
+    assert "--unlock" in output
+    assert read_files(study.results.parent) == before
+
 
 def test_two_controllers_share_the_store(study):
     other = study.copy_to(study.directory.with_name(f"{study.directory.name} other"))
@@ -139,7 +215,7 @@ def test_two_controllers_share_the_store(study):
     assert [controller.returncode for controller in controllers] == [0, 0], outputs
     other.results = study.results.with_name("other")
     assert study.read_tables() == other.read_tables()
-    assert (study.results / WEIGHTS).samefile(other.results / WEIGHTS)
+    assert study.read_provenance(ADAPTER) == other.read_provenance(ADAPTER)
 
 
 def test_a_moved_model_is_exported_from_its_new_directory(study, tmp_path):

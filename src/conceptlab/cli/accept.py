@@ -8,14 +8,15 @@ from conceptlab.cli.planning import format_table, plan_workflow
 
 
 def accept_earlier_code(context: typer.Context) -> None:
-    """Keep finished results across a change of code.
+    """Keep finished results across a change of code or libraries.
 
     Applies to results whose settings and inputs are unchanged. Their provenance and the report
-    then name the code that made them. Takes the arguments of the run that it is about.
+    then name what made them. No other study is affected. Takes the arguments of the run that it
+    is about.
     """
     from conceptlab.pipeline.acceptance import accept_results, find_acceptable_results
 
-    with plan_workflow(context.args) as (_, planner):
+    with plan_workflow(context.args, is_writer=True) as (_, planner):
         results = find_acceptable_results(planner, planner.jobs)
         accept_results(planner, results)
     accepted = Counter(job.rule for job in results)

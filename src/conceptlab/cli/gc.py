@@ -1,11 +1,17 @@
 """`conceptlab gc`."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from conceptlab.cli.planning import format_table, plan_workflow
+
+if TYPE_CHECKING:
+    from conceptlab.pipeline.planner import Planner
+    from conceptlab.pipeline.workflow import Pipeline
+    from conceptlab.store.garbage import Garbage
 
 
 def collect_garbage(
@@ -17,10 +23,10 @@ def collect_garbage(
     An entry is in use if any study under results_dir shows it, or if this config plans it. Takes
     the arguments of a run, to find results_dir.
     """
-    from conceptlab.store.garbage import delete_garbage, find_garbage
+    from conceptlab.store.garbage import delete_garbage
 
-    with plan_workflow(context.args) as (_, planner):
-        garbage = find_garbage(planner.store, {job.entry_path for job in planner.jobs})
+    with plan_workflow(context.args) as (pipeline, planner):
+        garbage = _find_unused(pipeline, planner)
         if not garbage:
             print("Nothing is unused.")
             return
@@ -32,10 +38,21 @@ def collect_garbage(
             print(f"Nothing was deleted. To delete these {summary}, add --yes.")
             return
     # A run may have started while the question was open.
-    with plan_workflow(context.args) as (_, planner):
-        unused = {
-            path for path, _ in find_garbage(planner.store, {j.entry_path for j in planner.jobs})
-        }
+    with plan_workflow(context.args) as (pipeline, planner):
+        unused = {path for path, _ in _find_unused(pipeline, planner)}
         garbage = [each for each in garbage if each.path in unused]
         delete_garbage(planner.store, garbage)
     print(f"Deleted {len(garbage)} entries.")
+
+
+def _find_unused(pipeline: Pipeline, planner: Planner) -> list[Garbage]:
+    """Only this study's plan is known, so other studies keep all their checkpoints."""
+    from conceptlab.store.garbage import find_garbage, find_unneeded_checkpoints
+
+    for path in pipeline.rule_index.list_target_paths([]):  # also beside a named target
+        planner.plan_output(path)
+    pending_outputs = [job.first_output for job in planner.jobs if not job.result]
+    return [
+        *find_garbage(planner.store, {job.entry_path for job in planner.jobs}),
+        *find_unneeded_checkpoints(Path(planner.paths.root), pending_outputs),
+    ]

@@ -1,11 +1,12 @@
 """What the commands that take Snakemake's arguments share."""
 
+import argparse
 import io
 import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,16 +51,20 @@ def find_nearest_file(name: str) -> Path | None:
 
 
 def build_snakemake_arguments(arguments: Sequence[str]) -> list[str]:
-    """Prepend the Snakefile and the nearest conceptlab.yaml, which `arguments` can override."""
-    study_file = find_nearest_file(STUDY_FILE)
-    config = ["--configfile", str(study_file)] if study_file else []
-    # The last of these must take exactly one value.
-    return [
-        *config,
-        "--snakefile",
-        str(PROJECT_DIRECTORY / "Snakefile"),
-        *_nest_settings(arguments),
-    ]
+    """Add the Snakefile, and the nearest conceptlab.yaml below the files that `arguments` name."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", action="extend", default=[])
+    named_files = parser.parse_known_args(arguments)[0].configfile
+    names_study = any(Path(name).name == STUDY_FILE for name in named_files)
+    study_file = None if names_study else find_nearest_file(STUDY_FILE)
+    files = [*([str(study_file)] if study_file else []), *named_files]
+    config = ["--configfile", *files] if files else []
+    snakefile = ["--snakefile", str(PROJECT_DIRECTORY / "Snakefile")]
+    nested = [*_nest_settings(arguments)]
+    if not named_files:
+        return [*config, *snakefile, *nested]  # `--snakefile` ends the list of files
+    end = nested.index("--") if "--" in nested else len(nested)
+    return [*snakefile, *nested[:end], *config, *nested[end:]]  # the last `--configfile` counts
 
 
 def _nest_settings(arguments: Sequence[str]) -> Iterator[str]:
@@ -83,14 +88,27 @@ def _nest_settings(arguments: Sequence[str]) -> Iterator[str]:
 
 
 @contextmanager
-def plan_workflow(arguments: Sequence[str]) -> Iterator[tuple[Pipeline, Planner]]:
-    """Yield the plan of `conceptlab run ARGUMENTS`, in its working directory. It takes no lock."""
+def plan_workflow(
+    arguments: Sequence[str], is_writer: bool = False
+) -> Iterator[tuple[Pipeline, Planner]]:
+    """Yield the plan of `conceptlab run ARGUMENTS`, in its working directory.
+
+    With `is_writer`, the study is locked.
+    """
     from snakemake.api import SnakemakeApi
     from snakemake.cli import parse_args, parse_config
-    from snakemake.settings.types import ConfigSettings, OutputSettings, Quietness, ResourceSettings
+    from snakemake.settings.types import (
+        ConfigSettings,
+        DeploymentMethod,
+        DeploymentSettings,
+        OutputSettings,
+        Quietness,
+        ResourceSettings,
+    )
     from snakemake_interface_common.exceptions import WorkflowError
 
     from conceptlab.pipeline.workflow import LOCAL_EXECUTORS
+    from conceptlab.store.lock import lock_study
 
     messages = io.StringIO()
     try:
@@ -101,19 +119,25 @@ def plan_workflow(arguments: Sequence[str]) -> Iterator[tuple[Pipeline, Planner]
         raise InputError(messages.getvalue().strip().rpartition("\n")[2]) from None
     except (ValueError, OSError, WorkflowError) as error:
         raise InputError(str(error)) from None
+    methods = {*args.software_deployment_method, *[DeploymentMethod.CONDA] * args.use_conda}
     with SnakemakeApi(OutputSettings(dryrun=True, quiet={Quietness.ALL})) as api:
         workflow = api.workflow(
-            ResourceSettings(cores=1), config, snakefile=args.snakefile, workdir=args.directory
+            ResourceSettings(cores=1),
+            config,
+            deployment_settings=DeploymentSettings(deployment_method=methods),
+            snakefile=args.snakefile,
+            workdir=args.directory,
         )
         logging.disable(logging.INFO)  # Snakemake announces the config files, even when quiet
         try:
             pipeline = workflow._workflow.globals["pipeline"]
         finally:
             logging.disable(logging.NOTSET)
-        planner = pipeline.plan_targets(args.targets, args.executor not in LOCAL_EXECUTORS)
-        if not planner.jobs:
-            raise InputError(f"No rule makes the targets {args.targets}.")
-        yield pipeline, planner
+        with lock_study(Path(pipeline.root_paths.root)) if is_writer else nullcontext():
+            planner = pipeline.plan_targets(args.targets, args.executor not in LOCAL_EXECUTORS)
+            if not planner.jobs:
+                raise InputError(f"No rule makes the targets {args.targets}.")
+            yield pipeline, planner
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -1,13 +1,14 @@
 """The finished results behind a study's reports, while other jobs may be missing or stale."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 
 from conceptlab.config.report import ReportConfig
 from conceptlab.pipeline.acceptance import describe_code
 from conceptlab.pipeline.paths import TABLE_RULES
 from conceptlab.pipeline.planner import PlannedJob, Planner
-from conceptlab.pipeline.status import find_format_1_results
+from conceptlab.pipeline.status import find_earlier_release_results
 from conceptlab.report.partial import ReportSources
 
 
@@ -22,11 +23,11 @@ def list_report_sources(planner: Planner) -> Iterator[ReportSources]:
         else [planner.plan_output(paths.part_report.format(part=part)) for part in parts]
         for name, study, paths in reversed(planner.points.values())
     }
-    old_results = find_format_1_results(planner)
+    old_results = find_earlier_release_results(planner)
     for name, jobs in reports.items():
         _, study, paths = planner.points[name]
         files: dict[str, list[Path]] = {}
-        earlier_code, is_complete = {*map(describe_code, old_results.values())}, True
+        earlier_code, is_complete = {*starmap(describe_code, old_results.items())}, True
         for job in filter(None, jobs):
             earlier_code.update(job.earlier_code)
             for kind, names in job.definition.inputs.items():

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from conceptlab.config.study import Study
-from conceptlab.files import hash_json, read_json
+from conceptlab.files import get_file_format, hash_json, read_json
 from conceptlab.pipeline.grid import Grid
+from conceptlab.pipeline.libraries import select_libraries
 from conceptlab.pipeline.paths import PROJECT_DIRECTORY, StudyPaths
 from conceptlab.pipeline.stage import StageConfig, StageContext
 from conceptlab.runtime.job import MODEL_INPUT, load_script, merge_earlier_code
+from conceptlab.store.accepted import read_accepted_keys
 from conceptlab.store.artifacts import ArtifactStore
 from conceptlab.store.code import SourceFile, collect_source_files, hash_source_files
 from conceptlab.store.provenance import Result
@@ -57,10 +59,15 @@ class PlannedJob:
     file_digests: dict[str, list[str | None]]
     source_files: dict[str, SourceFile]
     code: str
+    libraries: dict[str, str]
+    """The minor version of each library that computes it."""
     dtype: str | None
     producers: dict[str, PlannedJob]
     """The job that makes each input path."""
+    planned_key: str = ""
+    """The key under which today's code stores its result."""
     key: str = ""
+    """`planned_key`, or the key of the earlier result that this study has accepted for it."""
     entry_path: Path = field(default_factory=Path)
     action: Action = "run"
     result: Result | None = None
@@ -104,12 +111,15 @@ class Planner:
         dtype: str,
         find_producer: Callable[[str], JobDefinition | None],
         is_forced: Callable[[PlannedJob], bool] = lambda job: False,
+        uses_conda: bool = False,
     ) -> None:
         self.points, self.grid, self.dtype = points, grid, dtype
         _, self.study, self.paths = points[""]
         self.store = ArtifactStore(Path(self.paths.root).parent)
         self.jobs: list[PlannedJob] = []
         """The jobs planned so far, each after those that it depends on."""
+        self.accepted_keys = read_accepted_keys(Path(self.paths.root))
+        self._uses_conda = uses_conda
         self._find_producer, self._is_forced = find_producer, is_forced
         self._jobs_by_output: dict[str, PlannedJob | None] = {}
         self._jobs_by_key: dict[str, PlannedJob] = {}
@@ -158,6 +168,7 @@ class Planner:
             self._read_early_result,
         )
         config, files = config_type.from_context(context), config_type.list_files(context)
+        source_files, code, imports = _describe_code(script, *config.list_modules())
         job = PlannedJob(
             definition,
             point,
@@ -165,13 +176,19 @@ class Planner:
             config,
             files,
             {name: [*map(self._get_digest, paths)] for name, paths in files.items()},
-            *_hash_code(script, *config.list_modules()),
+            source_files,
+            code,
+            select_libraries(config, imports, point.study, self._uses_conda),
             self.dtype if config.runs_model and MODEL_INPUT in definition.inputs else None,
             producers,
         )
-        job.key = _compute_key(job)
-        job.entry_path = self.store.get_entry_path(job.rule, definition.wildcards, job.key)
-        self._choose_action(job)
+        job.planned_key = compute_key(job)
+        for key in filter(None, [self.accepted_keys.get(job.planned_key), job.planned_key]):
+            job.key = key
+            job.entry_path = self.store.get_entry_path(job.rule, definition.wildcards, key)
+            self._choose_action(job)
+            if job.result:
+                break
         original = self._jobs_by_key.setdefault(job.key, job)
         if original is not job and not original.result and not job.result:
             job.action, job.original = "restore", original
@@ -209,7 +226,7 @@ class Planner:
             job.action, job.result = "restore", entry
 
 
-def _compute_key(job: PlannedJob) -> str:
+def compute_key(job: PlannedJob) -> str:
     definition = job.definition
     inputs = {
         name: [(job.producers[path].key, path.rpartition("/")[2]) for path in paths]
@@ -221,19 +238,23 @@ def _compute_key(job: PlannedJob) -> str:
             "wildcards": definition.wildcards,
             "settings": job.config.get_key_settings(any(job.files.values())),
             "files": job.file_digests,
+            "formats": {name: [*map(get_file_format, paths)] for name, paths in job.files.items()},
             "inputs": inputs,
             "dtype": job.dtype,
             "code": job.code,
-            # A report names the accepted code behind its inputs.
-            "earlier_code": job.config.is_summary and [u.earlier_code for u in job.upstream],
+            "libraries": job.libraries,
         }
     )
 
 
 @cache
-def _hash_code(script: Path, *modules: str) -> tuple[dict[str, SourceFile], str]:
+def _describe_code(
+    script: Path, *modules: str
+) -> tuple[dict[str, SourceFile], str, frozenset[str]]:
+    """Return a stage's source files, their digest, and the top-level modules that they import."""
     files = collect_source_files(script, modules)
-    return files, hash_source_files(files)
+    imports = frozenset(name for file in files.values() for name in file.imports)
+    return files, hash_source_files(files), imports
 
 
 @cache

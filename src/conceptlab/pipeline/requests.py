@@ -48,7 +48,7 @@ def write_requests(
             script=str(job.script),
             settings=config.model_dump(mode="json"),
             code=job.code,
-            source_files=list(job.source_files.values()),
+            source_files=[file[:3] for file in job.source_files.values()],
             inputs=job.definition.inputs,
             input_keys={upstream.first_output: upstream.key for upstream in job.upstream},
             outputs=job.definition.outputs,
@@ -67,6 +67,10 @@ def write_requests(
             point_directory=job.point.paths.root,
             tracking=study.tracking.model_dump(),
             data_directory=str(study.resolve_data_path("")),
+            libraries={
+                name: None if uses_conda or config.needs_vllm() else version
+                for name, version in job.libraries.items()
+            },
         ).write(run_directory)
 
 

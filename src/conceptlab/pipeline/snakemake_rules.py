@@ -5,12 +5,16 @@ to defer to another source. All use of its internals is in this module.
 """
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from snakemake.exceptions import LockException, WildcardError
 from snakemake.io import IOFile, apply_wildcards, flag
 from snakemake.iocontainers import Wildcards
 
 from conceptlab.errors import InputError
+from conceptlab.pipeline.paths import POINT_WILDCARD
 from conceptlab.pipeline.planner import JobDefinition, PlannedJob, Planner
 
 RESTORE_PREFIX = "restore_"
@@ -61,6 +65,21 @@ class RuleIndex:
     def clear_input_cache(self) -> None:
         """Call this when an input function would return other paths than before."""
         self._expansions.clear()
+
+    def list_view_directories(self, provenance: dict[str, Any]) -> set[Path]:
+        """Return where a run writes the result of `provenance`, at the sweep point `{point}`.
+
+        If this config lacks the result's rule, every rule with its kind of file stands for it.
+        """
+        suffix = Path(provenance["outputs"][0]).suffix
+        own_rule = self._rules.get(provenance["rule"])
+        similar_rules = (rule for rule in self._rules.values() if rule.output[0].endswith(suffix))
+        wildcards = provenance["wildcards"] | {"point": POINT_WILDCARD}
+        directories = set()
+        for rule in [own_rule] if own_rule else similar_rules:
+            with suppress(WildcardError):
+                directories.add(Path(_apply_wildcards(rule.output[0], wildcards)).parent)
+        return directories
 
     def defer_to_planner(self, get_planner: Callable[[], Planner]) -> None:
         """Give each path one producer: its `restore_` rule on a store hit, else its stage rule."""
@@ -161,20 +180,47 @@ def configure_allocation(workflow: Any) -> None:
     Snakemake does not pass `--keep-going` on to an allocation.
     """
     workflow.localrules(*(rule.name for rule in workflow.rules))
-    call_before_execution(
-        workflow, lambda: setattr(workflow.execution_settings, "keep_going", True)
-    )
+
+    @contextmanager
+    def keep_going() -> Iterator[None]:
+        workflow.execution_settings.keep_going = True
+        yield
+
+    wrap_execution(workflow, keep_going)
 
 
-def call_before_execution(workflow: Any, function: Callable[[], None]) -> None:
-    """Call `function` before a run builds its DAG, but not for `--unlock`, `--dag` and so on."""
+def wrap_execution(
+    workflow: Any, create_context: Callable[[], AbstractContextManager[None]]
+) -> None:
+    """Build and execute a run's DAG inside a context, but not for `--unlock`, `--dag` and so on."""
     original = workflow.execute
 
     def execute(*args: Any, **kwargs: Any) -> Any:
-        function()
-        return original(*args, **kwargs)
+        with create_context():
+            return original(*args, **kwargs)
 
     workflow.execute = execute
+
+
+def check_unlocked(workflow: Any, study_directory: Path) -> None:
+    """Refuse a study that a killed controller has left locked, since its jobs may still run.
+
+    Snakemake checks its locks only after the DAG is built, which is after the first pass.
+    """
+    prefix = f"{study_directory}/"
+    if any(path.startswith(prefix) for _, path in workflow.persistence._read_locks()):
+        raise LockException
+
+
+def list_profile_files(parser: Any) -> list[Path]:
+    """Return the config files of the profiles that Snakemake's argument parser has read."""
+    return [*map(Path, parser._default_config_files)]
+
+
+def is_default_run(workflow: Any) -> bool:
+    """Return whether the run is to make the whole study, rather than some of its targets."""
+    is_default = workflow.default_target in list_dag_targets(workflow)
+    return is_default and not is_dag_filtered(workflow)
 
 
 def is_dag_filtered(workflow: Any) -> bool:

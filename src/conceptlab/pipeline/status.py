@@ -20,15 +20,15 @@ Cell = tuple[str, str]  # its row and its column
 States = Mapping[PlannedJob, str]
 
 
-def find_format_1_results(planner: Planner) -> dict[PlannedJob, Result]:
-    """Return the format-1 results whose settings and inputs are the planned ones."""
+def find_earlier_release_results(planner: Planner) -> dict[PlannedJob, Result]:
+    """Return an earlier release's results whose settings and inputs are the planned ones."""
     results = find_acceptable_results(planner, planner.jobs)
-    return {job: r for job, r in results.items() if r.provenance["format_version"] == 1}
+    return {job: r for job, r in results.items() if r.is_from_earlier_release}
 
 
 def read_job_states(planner: Planner) -> dict[PlannedJob, str]:
     """`stored` is a result that the next run restores without computing it."""
-    format_1_results = find_format_1_results(planner)
+    earlier_results = find_earlier_release_results(planner)
 
     def read_state(job: PlannedJob) -> str:
         if job.result:
@@ -36,12 +36,12 @@ def read_job_states(planner: Planner) -> dict[PlannedJob, str]:
         log_state = read_log_state(Path(job.definition.log), job.key)
         if log_state in ("running", "failed"):
             return log_state
-        if job in format_1_results:
+        if job in earlier_results:
             return "done"
         return "stale" if all(Path(p).exists() for p in job.definition.output_paths) else "missing"
 
     states = {job: read_state(job) for job in planner.jobs}
-    for job, result in format_1_results.items():
+    for job, result in earlier_results.items():
         job.result = result
     return states
 

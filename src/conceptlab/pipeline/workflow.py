@@ -7,23 +7,24 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable
-from contextlib import redirect_stderr
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import yaml
 from snakemake.cli import parse_args
 from snakemake.settings.types import DeploymentMethod
 
+from conceptlab.config.loading import check_unique_keys, expand_variables, read_yaml
 from conceptlab.config.presets import resolve_config
 from conceptlab.config.study import load_study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.errors import InputError
 from conceptlab.files import read_json, write_json
 from conceptlab.pipeline import preflight, slurm, snakemake_rules
+from conceptlab.pipeline.acceptance import report_acceptable_results, revoke_acceptance
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.grid import Grid
 from conceptlab.pipeline.paths import POINT_WILDCARD, PROJECT_DIRECTORY, STUDY_FILE, StudyPaths
@@ -34,6 +35,7 @@ from conceptlab.pipeline.planner import (
     Point,
     iterate_with_upstream,
 )
+from conceptlab.pipeline.pruning import remove_unplanned_views
 from conceptlab.pipeline.requests import write_requests
 from conceptlab.pipeline.resolution import is_reply_cache_deleted, pin_served_models, select_dtype
 from conceptlab.runtime.job import remove_empty_directories
@@ -41,6 +43,8 @@ from conceptlab.runtime.job_log import read_log_state
 from conceptlab.runtime.request import OWNER_VARIABLE, RUN_VARIABLE
 from conceptlab.store.code import PACKAGE_DIRECTORY
 from conceptlab.store.garbage import RUNS_DIRECTORY
+from conceptlab.store.lock import lock_study
+from conceptlab.store.resume import RESUME_DIRECTORY
 
 FIRST_PASS_VARIABLE = "CONCEPTLAB_FIRST_PASS"
 SCORING_RULES = [
@@ -58,9 +62,8 @@ def get_working_directory(config_files: Iterable[Path]) -> Path:
 
 def read_config(overrides: dict[str, Any]) -> dict[str, Any]:
     """Return config/config.yaml with `overrides`, from `--configfile` and `--config`, on top."""
-    return resolve_config(
-        yaml.safe_load((PROJECT_DIRECTORY / "config/config.yaml").read_bytes()), overrides
-    )
+    defaults = read_yaml(PROJECT_DIRECTORY / "config/config.yaml")
+    return dict(expand_variables(resolve_config(defaults, overrides)))
 
 
 class Pipeline:
@@ -74,6 +77,14 @@ class Pipeline:
         )
         frozen_run = os.environ.get(FIRST_PASS_VARIABLE if self._is_controller else RUN_VARIABLE)
         self._frozen = read_json(Path(frozen_run, "run.json")) if frozen_run else {}
+        if not self._frozen:
+            with chdir(start_directory):
+                command_line = _parse_command_line()
+                profiles = (
+                    snakemake_rules.list_profile_files(command_line[0]) if command_line else []
+                )
+                for path in (*workflow.overwrite_configfiles, *profiles):
+                    check_unique_keys(path)
         study = self.study = load_study(self._frozen.get("config") or read_config(overrides))
         self.sweep = expand_sweep(study)
         self.paths = self._get_paths(POINT_WILDCARD if self.sweep else "")
@@ -85,7 +96,7 @@ class Pipeline:
         self.failed_tasks: list[str] = self._frozen.get("failed_tasks", [])
         """The tasks whose rows the first pass could not prepare. `find_overlaps` omits them."""
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        self.is_cluster = self._is_executing = False
+        self.is_cluster = self._is_executing = self._has_started = False
         self._planner: Planner | None = None
         self._scheduled: list[PlannedJob] = []
         self._run_directory = Path(self.root_paths.root, RUNS_DIRECTORY, uuid4().hex).absolute()
@@ -127,12 +138,27 @@ class Pipeline:
         """Call this after the last rule."""
         if self._is_controller:
             self.rule_index.defer_to_planner(self._get_planner)
-            snakemake_rules.call_before_execution(self._workflow, self._begin_execution)
+            snakemake_rules.wrap_execution(self._workflow, self._control_execution)
         else:
             snakemake_rules.configure_allocation(self._workflow)
 
-    def _begin_execution(self) -> None:
+    @property
+    def _needs_lock(self) -> bool:
+        """A later pass has `--nolock`, and runs under the lock of the run that starts it."""
+        return self._is_executing and bool(self._workflow.execution_settings.lock)
+
+    @contextmanager
+    def _control_execution(self) -> Iterator[None]:
         self._is_executing = not self._is_dry_run
+        with ExitStack() as stack:
+            if self._needs_lock:
+                try:
+                    stack.enter_context(lock_study(Path(self.root_paths.root)))
+                except InputError as error:
+                    sys.exit(str(error))
+            yield
+            if self._is_executing and not self._has_started:  # Snakemake had nothing to do
+                self._store_and_prune_views()
 
     def plan_targets(
         self,
@@ -157,6 +183,7 @@ class Pipeline:
             select_dtype(self.study, root, is_cluster),
             self.rule_index.find_producer,
             lambda job: is_forced(job) or is_reply_cache_deleted(job, root),
+            self.uses_conda,
         )
         for path in self.rule_index.list_target_paths(targets):
             planner.plan_output(path)
@@ -189,19 +216,35 @@ class Pipeline:
         """Check the study, store what the run could replace, and freeze each job's request."""
         if not self._is_controller:
             return
-        planner, root = self._get_planner(), Path(self.root_paths.root)
+        planner, self._has_started = self._get_planner(), True
         outputs = snakemake_rules.list_scheduled_outputs(self._workflow)
         self._scheduled = [job for job in planner.jobs if job.first_output in outputs]
         is_slurm = self.is_cluster and slurm.is_slurm_run(self._workflow)
         if is_slurm and (errors := [*slurm.check_placements(self._workflow)]):
             raise InputError("\n".join(dict.fromkeys(errors)))
         preflight.check_run(planner, self._scheduled, self.is_cluster, self.uses_conda)
-        planner.store.import_views(root)
-        preflight.report_acceptable_results(planner, self._scheduled)
+        self._store_and_prune_views()
+        report_acceptable_results(planner, self._scheduled)
+        revoke_acceptance(planner, self._scheduled)
         self._freeze_config()
         write_requests(
             planner, self._scheduled, self._run_directory, self.is_cluster, self.uses_conda
         )
+
+    def _store_and_prune_views(self) -> None:
+        planner, root = self._get_planner(), Path(self.root_paths.root)
+        planner.store.import_views(root)
+        if not snakemake_rules.is_default_run(self._workflow):
+            return
+        blocked_tasks = {*self.study.tasks} - {*self.grid.tasks}  # their files are missing
+        summary = remove_unplanned_views(
+            planner.store,
+            root,
+            planner.jobs,
+            self.rule_index.list_view_directories,
+            lambda view: view.provenance["wildcards"].get("task") in blocked_tasks,
+        )
+        print(summary.describe(), end="", file=sys.stderr)
 
     def _freeze_config(self) -> None:
         frozen = {"config": self.study.model_dump(mode="json"), "tasks": self.grid.tasks}
@@ -282,7 +325,7 @@ class Pipeline:
                     raise InputError(f"The first pass failed for {names}. Start the run again.")
         finally:
             shutil.rmtree(self._run_directory, ignore_errors=True)
-            for name in ("resume", RUNS_DIRECTORY):
+            for name in (RESUME_DIRECTORY, RUNS_DIRECTORY):
                 remove_empty_directories(Path(self.root_paths.root, name))
 
     def _run_unblocked_jobs(self, unfinished: list[PlannedJob]) -> None:
@@ -308,6 +351,8 @@ class Pipeline:
         """Plan on first use, since Snakemake knows its targets only once it builds the DAG."""
         if self._planner is None:
             workflow = self._workflow
+            if self._needs_lock:
+                snakemake_rules.check_unlocked(workflow, Path(self.root_paths.root))
             is_forced = snakemake_rules.take_over_dag(workflow, self._frozen.get("omitted", []))
             targets = snakemake_rules.list_dag_targets(workflow)
             try:
@@ -330,8 +375,19 @@ class Pipeline:
         return CostModel(self._get_planner(), self.is_cluster)
 
 
+@cache
+def _parse_command_line() -> tuple[Any, Any] | None:
+    """Return Snakemake's argument parser and arguments, if it is the running program."""
+    if "snakemake" not in sys.argv[0]:
+        return None
+    # `--directory` has changed the working directory, so a relative profile may not be found.
+    with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()), suppress(SystemExit):
+        return parse_args(sys.argv[1:])
+    return None
+
+
 def _is_cluster_run(workflow: Any) -> bool:
-    if not workflow.output_settings.dryrun or "snakemake" not in sys.argv[0]:
-        return bool(workflow.non_local_exec)
-    with redirect_stderr(io.StringIO()):  # a dry run replaces the executor that the user named
-        return parse_args(sys.argv[1:])[1].executor not in LOCAL_EXECUTORS
+    # A dry run replaces the executor that the user named.
+    if workflow.output_settings.dryrun and (command_line := _parse_command_line()):
+        return command_line[1].executor not in LOCAL_EXECUTORS
+    return bool(workflow.non_local_exec)

@@ -1,6 +1,5 @@
 """One job: its request is verified, its script runs, and its outputs become a store entry."""
 
-import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -11,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,10 +18,13 @@ from typing import Any
 import conceptlab
 from conceptlab.errors import InputError
 from conceptlab.files import hash_file, hash_json, read_json
+from conceptlab.runtime.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.runtime.request import JobRequest
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.code import SourceFile
+from conceptlab.store.libraries import get_minor_version, read_version
 from conceptlab.store.provenance import FORMAT_VERSION, Result
+from conceptlab.store.resume import CHECKPOINT_DIRECTORY, get_resume_directory, request_verifier
 
 MODEL_INPUT = "model"
 RECORDED_PACKAGES = (
@@ -60,7 +62,7 @@ class Job:
         self.inputs = {name: [*map(Path, paths)] for name, paths in request.inputs.items()}
         self.files = {name: [*map(Path, paths)] for name, paths in request.files.items()}
         self.output_directory, self.thread_count = output_directory, thread_count
-        self.checkpoint_directory = resume_directory / "checkpoints"
+        self.checkpoint_directory = resume_directory / CHECKPOINT_DIRECTORY
         self.earlier_code: list[str] = []
         """The accepted code behind the inputs."""
         self.notes: dict[str, Any] = {}
@@ -115,31 +117,39 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
 
     entry = store.read_entry(store.get_entry_path(request.rule, request.wildcards, request.key))
     if not rank and entry and can_reuse(entry) and entry.is_intact(store.digests):
+        check_entry_divergence(request, entry)
         write_view(entry, request.first_output.parent)
         return
     if request.action == "restore":
         raise StaleRequestError(f"The store entry of {request.first_output}")
 
+    def verify_request() -> None:
+        _verify_sources(request, store)
+        _verify_inputs(request, store)
+
     _verify_sources(request, store)
-    resume_root = study_directory / "resume"
-    resume_directory = resume_root / request.first_output.relative_to(study_directory)
+    _verify_libraries(request)
+    resume_directory = get_resume_directory(study_directory, request.first_output)
     resume_directory /= hash_json([request.key, inputs, revision])
     start_time = time.monotonic()
     with store.create_staging_directory() as staged:
         job = Job(request, staged, resume_directory, thread_count)
         job.earlier_code = merge_earlier_code([view.provenance for view in upstream.values()])
+        # Every checkpoint is verified before it is saved, so all stay valid after a failure.
+        token = request_verifier.set(verify_request)
         try:
             script = load_script(request.script)
-            script.run(job, script.Config.model_validate(request.settings))
+            run = partial(script.run, job, script.Config.model_validate(request.settings))
+            # A summary reports diverged models; other jobs cannot use them.
+            run_with_divergence_check(
+                job, run, [] if script.Config.is_summary else upstream.values()
+            )
             for finalize in job.finalizers:
                 finalize()
         finally:
-            try:
-                _verify_sources(request, store)
-                _verify_inputs(request, store)
-            except StaleRequestError:  # its checkpoints may come from the changed files
-                shutil.rmtree(resume_directory, ignore_errors=True)
-                raise
+            request_verifier.reset(token)
+            verify_request()
+            _verify_libraries(request)
         if rank:
             return
         provenance = _build_provenance(job, inputs) | {
@@ -177,12 +187,18 @@ def _verify_inputs(request: JobRequest, store: ArtifactStore) -> dict[str, Resul
 
 def _verify_sources(request: JobRequest, store: ArtifactStore) -> None:
     """Check the code, the user's files and a local model against their planned digests."""
-    for source in map(SourceFile._make, request.source_files):
+    for source in (SourceFile(*fields) for fields in request.source_files):
         if not source.is_unchanged():
             raise StaleRequestError(source.path)
     for path, digest in (*_list_file_digests(request), *request.model_files.items()):
         if store.digests.get_digest(Path(path)) != digest:
             raise StaleRequestError(path)
+
+
+def _verify_libraries(request: JobRequest) -> None:
+    for name, version in request.libraries.items():
+        if version and get_minor_version(read_version(name) or "") != version:
+            raise StaleRequestError(f"The library {name}, planned at version {version},")
 
 
 def _list_file_digests(request: JobRequest) -> list[tuple[str, str]]:
@@ -200,6 +216,8 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         str(path.relative_to(request.point_directory)): hash_file(path)
         for path in job.inputs.get(MODEL_INPUT, [])
     }
+    imported = (name for name in RECORDED_PACKAGES if name in sys.modules)
+    versions = {name: read_version(name) for name in {*imported, *request.libraries}}
     return {
         "format_version": FORMAT_VERSION,
         "key": request.key,
@@ -209,6 +227,7 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         "output_digests": {name: hash_file(job.output_directory / name) for name in names},
         "settings": request.settings,
         "code": request.code,
+        "libraries": sorted(request.libraries),
         "earlier_code": job.earlier_code,
         "dtype": request.dtype,
         "inputs": model_digests | inputs | dict(_list_file_digests(request)),
@@ -217,7 +236,7 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         "packages": {
             "python": platform.python_version(),
             "conceptlab": conceptlab.__version__,
-            **{n: importlib.metadata.version(n) for n in RECORDED_PACKAGES if n in sys.modules},
+            **{name: version for name, version in sorted(versions.items()) if version},
         },
         "gpu": os.environ.get("CUDA_VISIBLE_DEVICES") or None,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from conceptlab.files import flush_to_disk, write_json
+from conceptlab.files import flush_to_disk, write_atomically, write_json
 from conceptlab.store.digests import DigestCache
 from conceptlab.store.migration import find_corrupt_keys
 from conceptlab.store.provenance import PROVENANCE_SUFFIX, Result, get_provenance_path, read_result
@@ -45,9 +45,13 @@ class ArtifactStore:
         return read_result(get_provenance_path(first_output), self.digests)
 
     def list_views(self, study_directory: Path) -> list[Result]:
-        """Return the views of a study, without format-1 results that are known to be corrupt."""
-        paths = sorted(study_directory.rglob(f"*{PROVENANCE_SUFFIX}"))
-        views = [view for path in paths if (view := read_result(path, self.digests))]
+        """Return a study's views, without renamed copies and corrupt format-1 results."""
+        views = [
+            view
+            for path in sorted(study_directory.rglob(f"*{PROVENANCE_SUFFIX}"))
+            if (view := read_result(path, self.digests))
+            and path == get_provenance_path(view.first_output)
+        ]
         records = [(view.directory.relative_to(study_directory), view.provenance) for view in views]
         corrupt_keys = set(find_corrupt_keys(records))
         return [view for view in views if view.key not in corrupt_keys]
@@ -88,16 +92,25 @@ class ArtifactStore:
 
     def add_copy(self, result: Result, provenance: dict[str, Any]) -> Result:
         """Commit the files of `result` as the entry that `provenance` names."""
+        is_entry = result.directory.is_relative_to(self.directory)
+        copy_file = _link_or_copy if is_entry else shutil.copyfile
         with self.create_staging_directory() as staged:
             for name in provenance["outputs"]:
-                _link_or_copy(result.directory / name, staged / name)
+                copy_file(result.directory / name, staged / name)
             return self.commit(staged, provenance, lambda entry: entry.provenance == provenance)
 
     def import_views(self, study_directory: Path) -> int:
-        """Store each intact view that has no intact entry, and return their number."""
+        """Store each intact view that has no intact entry, and return their number.
+
+        A view that is a hard link, as earlier releases made them, becomes a copy.
+        """
         count = 0
         for view in self.list_views(study_directory):
             provenance = view.provenance
+            for name in provenance["outputs"]:
+                with suppress(FileNotFoundError):
+                    if (file := view.directory / name).lstat().st_nlink > 1:
+                        _replace_with_copy(file, file)
             path = self.get_entry_path(provenance["rule"], provenance["wildcards"], view.key)
             entry = self.read_entry(path)
             if not (entry and entry.is_intact(self.digests)) and view.is_intact(self.digests):
@@ -107,17 +120,19 @@ class ArtifactStore:
 
 
 def write_view(entry: Result, directory: Path) -> None:
-    """Expose `entry` in `directory`. The provenance comes last, and makes the view current."""
-    directory.mkdir(parents=True, exist_ok=True)
+    """Copy `entry` to `directory`. The provenance comes last, and makes the view current.
+
+    A link would pass a write to the view on to the entry, and to every other study's view.
+    """
     names = entry.provenance["outputs"]
     for name in names:
-        temporary_path = directory / f".{name}.{uuid4().hex}.tmp"
-        try:
-            _link_or_copy(entry.directory / name, temporary_path)
-            temporary_path.replace(directory / name)
-        finally:  # a rename between two links of one file keeps both
-            temporary_path.unlink(missing_ok=True)
+        _replace_with_copy(entry.directory / name, directory / name)
     write_json(get_provenance_path(directory / names[0]), entry.provenance)
+
+
+def _replace_with_copy(source: Path, target: Path) -> None:
+    with write_atomically(target, sync=False) as temporary_path:  # a view's digests are verified
+        shutil.copyfile(source, temporary_path)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

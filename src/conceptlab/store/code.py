@@ -1,6 +1,7 @@
 """The code that a stage depends on, hashed without comments, docstrings or formatting."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -17,12 +18,16 @@ _EXCLUDED_MODULES = (
     *("conceptlab.training.tracking", "conceptlab.config.tracking"),
 )
 _ASSET_SUFFIXES = (".html", ".js", ".css", ".csv")
+# A library whose data files are read without importing it.
+_DATA_DISTRIBUTION = re.compile(rb'metadata\.distribution\("([\w.-]+)"\)')
 
 
 class SourceFile(NamedTuple):
     path: str
     content_digest: str
     syntax_digest: str
+    imports: frozenset[str] = frozenset()
+    """The top-level modules that it imports."""
 
     def is_unchanged(self) -> bool:
         path = Path(self.path)
@@ -64,7 +69,9 @@ def _describe_file(name: str, path: Path) -> tuple[SourceFile, list[tuple[str, P
     ]
     assets = [path.with_suffix(suffix) for suffix in _ASSET_SUFFIXES if path.suffix == ".py"]
     dependencies = [(name + asset.suffix, asset) for asset in assets if asset.is_file()]
-    file = SourceFile(str(path), content_digest, syntax_digest)
+    top_level = {module.partition(".")[0] for module in modules}
+    top_level.update(name.decode() for name in _DATA_DISTRIBUTION.findall(path.read_bytes()))
+    file = SourceFile(str(path), content_digest, syntax_digest, frozenset(top_level))
     return file, [*dependencies, *_resolve_modules(modules)]
 
 

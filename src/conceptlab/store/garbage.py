@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from conceptlab.files import read_json
 from conceptlab.store.artifacts import ArtifactStore
+from conceptlab.store.resume import CHECKPOINT_DIRECTORY, RESUME_DIRECTORY, get_resume_directory
 
 RUNS_DIRECTORY = ".runs"
 # A killed run leaves its requests and staged files. A live one may wait this long in a queue.
@@ -19,7 +20,7 @@ ABANDONED_AFTER_SECONDS = 14 * 24 * 3600
 class Garbage(NamedTuple):
     path: Path
     size: int
-    """The bytes that deleting it frees. A file that is also a view frees none."""
+    """The bytes that deleting it frees. A file with another hard link frees none."""
 
 
 def find_garbage(store: ArtifactStore, planned_entries: Collection[Path]) -> list[Garbage]:
@@ -30,7 +31,6 @@ def find_garbage(store: ArtifactStore, planned_entries: Collection[Path]) -> lis
         for view in store.list_views(study):
             provenance = view.provenance
             used.add(store.get_entry_path(provenance["rule"], provenance["wildcards"], view.key))
-        leftovers += study.glob("resume/**/checkpoints")
         for run in study.glob(f"{RUNS_DIRECTORY}/*"):
             leftovers.append(run)
             if not _is_abandoned(run):
@@ -38,6 +38,16 @@ def find_garbage(store: ArtifactStore, planned_entries: Collection[Path]) -> lis
                     used.update(store.directory / name for name in read_json(run / "entries.json"))
     unused = [path for path in store.list_entry_paths() if path not in used]
     return [Garbage(p, _measure_size(p)) for p in (*unused, *filter(_is_abandoned, leftovers))]
+
+
+def find_unneeded_checkpoints(
+    study_directory: Path, pending_outputs: Iterable[str]
+) -> list[Garbage]:
+    """Return a study's abandoned checkpoints, except those of the jobs of `pending_outputs`."""
+    needed = {get_resume_directory(study_directory, Path(path)) for path in pending_outputs}
+    paths = sorted(study_directory.glob(f"{RESUME_DIRECTORY}/**/{CHECKPOINT_DIRECTORY}"))
+    unneeded = (path for path in paths if needed.isdisjoint(path.parents) and _is_abandoned(path))
+    return [Garbage(path, _measure_size(path)) for path in unneeded]
 
 
 def delete_garbage(store: ArtifactStore, garbage: Iterable[Garbage]) -> None:

@@ -30,6 +30,15 @@ class Result:
         return str(self.provenance["key"])
 
     @property
+    def first_output(self) -> Path:
+        return self.directory / str(self.provenance["outputs"][0])
+
+    @property
+    def is_from_earlier_release(self) -> bool:
+        """Its key lacks file formats and libraries, so it equals no planned key."""
+        return "libraries" not in self.provenance
+
+    @property
     def output_digests(self) -> dict[str, str]:
         return dict(self.provenance["output_digests"])
 
@@ -55,7 +64,7 @@ def read_result(provenance_path: Path, digests: DigestCache) -> Result | None:
         if version == 1 and "key" not in provenance:
             provenance = upgrade_format_1(provenance, provenance_path.parent, digests)
         is_newer = version > FORMAT_VERSION
-        if not (is_newer or {"key", "output_digests"} <= provenance.keys()):
+        if not (is_newer or {"key", "outputs", "output_digests"} <= provenance.keys()):
             return None
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None

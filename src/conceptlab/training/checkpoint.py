@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from conceptlab.files import write_atomically
+from conceptlab.store.resume import request_verifier
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +21,12 @@ class CheckpointManager:
     """Keeps the last two checkpoints, so that a corrupt one costs one interval."""
 
     def __init__(self, directory: Path) -> None:
-        self._folder = directory
+        self._directory = directory
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        request_verifier.get()()  # a state that may come from changed files is never saved
         with (
-            write_atomically(self._folder / f"step-{step:08d}.pt") as temporary_path,
+            write_atomically(self._directory / f"step-{step:08d}.pt") as temporary_path,
             temporary_path.open("wb") as file,
         ):
             torch.save(state, file)
@@ -40,7 +42,7 @@ class CheckpointManager:
         return None
 
     def _list_newest_first(self) -> list[Path]:
-        return sorted(self._folder.glob("step-*.pt"), reverse=True)
+        return sorted(self._directory.glob("step-*.pt"), reverse=True)
 
 
 def _has_valid_checksums(path: Path) -> bool:
