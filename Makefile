@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 WITH_BASELINES := .venv/with-baselines
 DATA ?= data
 
-.PHONY: install demo test test-unit lint format docs test-gpu test-slurm bench bench-scaling bench-files bench-gpu
+.PHONY: install demo test test-unit lint format docs test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-gpu
 
 install: $(INSTALLED)
 
@@ -47,6 +47,13 @@ test-unit: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+# Compiles the GPU kernels without a GPU. OPTIONS="-k sample" takes four of the 18 cases.
+test-kernels: install
+	$(BIN)/pytest --numprocesses $(CORES) -m kernels tests/kernels $(OPTIONS)
+
+test-readme:
+	tools/run_readme.sh
 
 # Needs root on Debian or Ubuntu: it installs SLURM, and runs it in a private network namespace.
 test-slurm: install

@@ -16,7 +16,6 @@ dependencies:
       - httpcore2==2.18.5
       - httplib2==0.32.1
       - huggingface-hub==2.9.0
-      - ijson==3.6.0
       - inflect==7.6.0
       - jinja2==3.1.6
       - lemminflect==0.2.3

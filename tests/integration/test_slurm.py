@@ -58,14 +58,19 @@ def record_submissions():
     stop.set()
 
 
+def set_gpu_partition(study, name):
+    """All that a site edits."""
+    profile = study.directory / "slurm/config.yaml"
+    text = profile.read_text()
+    profile.write_text(re.sub(r"\"''\"( # for jobs with a GPU)", rf"{name}\1", text))
+
+
 def test_a_grid_gives_the_tables_of_a_local_run(tmp_path, model_directory):
     grid = {} if os.environ.get("CONCEPTLAB_TEST_FULL_GRID") else SMALL_GRID
     local, cluster = (
         Checkout(tmp_path / name, model_directory, **grid) for name in ("local", "a cluster")
     )
-    # All that a site edits.
-    profile = cluster.directory / "slurm/config.yaml"
-    profile.write_text(re.sub(r"\"''\"( # for jobs with a GPU)", r"gpu\1", profile.read_text()))
+    set_gpu_partition(cluster, "gpu")
     planned = cluster.plan()
     local.run("--cores", "2")
     cluster.run(*PROFILE, prefix=INSIDE)
@@ -114,6 +119,33 @@ def test_each_form_of_gpu_request_reaches_the_job(study, resources, expected):
     (job,) = list_submissions(study.directory)
     assert all(re.search(pattern, job) for pattern in expected)
     assert len(re.findall(r"TresPer\w+=gres", job)) == 1
+
+
+def test_a_group_is_cut_to_its_partitions_time_limit(study):
+    """SLURM would keep the group's whole request, over 30 minutes, queued for ever."""
+    set_gpu_partition(study, "short")
+    changes = {"compute": {"time_factor": 4}}
+    options = ["--forcerun", "score_perplexity", *PROFILE]
+    controller = study.start(*options, prefix=INSIDE, changes=changes)
+    output = controller.communicate(timeout=600)[0]
+    assert not controller.returncode, output
+    jobs = [job for job in list_submissions(study.directory) if "Partition=short" in job]
+    assert any("TimeLimit=00:30:00" in job for job in jobs), jobs
+
+
+def test_a_job_longer_than_its_partitions_time_limit_is_a_preflight_error(study):
+    study.delete_result(ADAPTER)
+    options = ["--set-resources", "post_train:slurm_partition=short", "post_train:runtime=600"]
+    assert "allows 30" in study.run(*options, *PROFILE, prefix=INSIDE, fails=True)
+    assert not list_submissions(study.directory)
+
+
+def test_doctor_runs_on_the_gpu_partition(study):
+    set_gpu_partition(study, "gpu")
+    output = study.run(*PROFILE, command="doctor", prefix=INSIDE)
+    assert re.search(r"ok +partitions.*ok +resume.*tokens/s", output, re.DOTALL)
+    (job,) = list_submissions(study.directory)
+    assert "Partition=gpu" in job
 
 
 def add_command(directory, name, script):
@@ -265,7 +297,11 @@ def test_two_ranks_give_the_results_of_one(tmp_path, model_directory):
     single, sharded = create_pair(tmp_path, model_directory)
     target = f"results/test/{TUNED}/metrics.json"
     single.build(target)
-    sharded.run(target, *PROFILE, prefix=INSIDE)
+    # The test cluster has one node, so only the command shows that the job asks for just one.
+    script = f'echo "$@" >>"{tmp_path}/sbatch.log"; exec {shutil.which("sbatch")} "$@"'
+    sharded.run(target, *PROFILE, prefix=add_command(tmp_path / "bin", "sbatch", script))
+    commands = (tmp_path / "sbatch.log").read_text()
+    assert commands.count("--nodes=1") == commands.count("--parsable") > 0
     assert sharded.read_provenance(TUNED)[0]["processes"] == 2
     assert_same_results(sharded, single)
 

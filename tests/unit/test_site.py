@@ -1,16 +1,30 @@
 """Checks and settings that depend on the user's machine and services."""
 
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import httpx2
 import pandas as pd
 import pytest
 
 from conceptlab.concepts import resources
 from conceptlab.concepts.generation import generate_replies
 from conceptlab.config.concepts import LlmSource
+from conceptlab.config.data import Hub
+from conceptlab.config.training import Model
+from conceptlab.data import hub
 from conceptlab.errors import InputError
-from conceptlab.pipeline import hardware
+from conceptlab.pipeline import hardware, partitions
+from conceptlab.runtime import gpus, launcher
 from conceptlab.runtime.gpus import check_build_tools
+from conceptlab.runtime.request import COMPILE_CACHE_VARIABLE
+from conceptlab.runtime.slots import get_runtime_directory
+from conceptlab.scoring.compile_cache import share_compiled_kernels
+from helpers.model_fixtures import create_tiny_model
 from helpers.services import serve_chat_model
 
 COSTS = SimpleNamespace(
@@ -74,3 +88,96 @@ def test_a_reasoning_model_is_asked_and_the_served_model_recorded(tmp_path):
         source = LlmSource(backend="openai", base_url=server.url, model={"name": "thinker"})
         (row,) = generate_replies(targets, source, tmp_path).itertuples()
     assert (row.reply, row.served_model) == ("[auto]", "thinker-2026")
+
+
+@pytest.fixture
+def two_gpus(tmp_path, monkeypatch):
+    """A display card and an A100."""
+    (tmp_path / "nvidia-smi").write_text(
+        """#!/bin/sh
+case "$1" in
+  *=index) printf '0\\n1\\n';;
+  *=uuid) printf 'GPU-aaaa-1\\nGPU-bbbb-2\\n';;
+  *=compute_cap) printf '6.1\\n8.0\\n';;
+  *=memory.total) printf '2048 MiB\\n81920 MiB\\n';;
+esac"""
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    gpus._query_all_gpus.cache_clear()
+    yield
+    gpus._query_all_gpus.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("visible", "sizes", "has_bfloat16"),
+    [
+        ("1", ["81920 MiB"], True),
+        ("GPU-bbbb", ["81920 MiB"], True),
+        ("1,-1,0", ["81920 MiB"], True),
+        ("1, 0", ["81920 MiB", "2048 MiB"], False),
+        ("MIG-cccc", [], True),
+    ],
+)
+def test_only_visible_gpus_count(two_gpus, monkeypatch, visible, sizes, has_bfloat16):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert gpus.query_gpus("memory.total") == sizes
+    assert gpus.supports_bfloat16() == has_bfloat16
+
+
+@pytest.mark.parametrize("error", [httpx2.ProxyError("403"), OverflowError("timeout is too large")])
+def test_any_failed_download_is_an_input_error(tmp_path, monkeypatch, error):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", Mock(side_effect=error))
+    monkeypatch.setattr("datasets.load_dataset", Mock(side_effect=error))
+    with pytest.raises(InputError, match=f"org/model.*{error}.*network"):
+        hub.resolve_model_directory(Model(name="org/model"))
+    with pytest.raises(InputError, match=f"{error}.*network"):
+        hub.download_dataset(Hub(id=str(tmp_path)), tmp_path)
+
+
+def test_compiler_caches_are_on_the_node(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    request = SimpleNamespace(study_directory=tmp_path / "study", process_count=1, is_online=False)
+    launcher._set_environment(request, 1)
+    shared = [name for name, value in os.environ.items() if value.startswith(str(tmp_path))]
+    assert shared == [COMPILE_CACHE_VARIABLE]
+    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        assert Path(os.environ[name]).parent == get_runtime_directory()
+
+
+def test_32_jobs_share_compiled_kernels_without_reading_a_partial_file(tmp_path, monkeypatch):
+    artifacts, loaded = [bytes([index]) * 100_000 for index in range(32)], []
+    remaining = iter(artifacts)
+    monkeypatch.setenv(COMPILE_CACHE_VARIABLE, str(tmp_path))
+    monkeypatch.setattr("torch.compiler.load_cache_artifacts", loaded.append)
+    monkeypatch.setattr("torch.compiler.save_cache_artifacts", lambda: (next(remaining), None))
+    model = create_tiny_model()
+
+    def run_job(_):
+        with share_compiled_kernels(model, 32):
+            pass
+
+    with ThreadPoolExecutor(8) as pool:
+        [*pool.map(run_job, range(32))]
+    (path,) = tmp_path.iterdir()
+    assert len(loaded) >= 24
+    assert {*loaded, path.read_bytes()} <= {*artifacts}
+
+
+def create_slurm_job(minutes, partition=""):
+    resources = {"runtime": minutes, "slurm_partition": partition}
+    return SimpleNamespace(resources=resources, rule=SimpleNamespace(name="fine_tune"))
+
+
+def test_a_group_whose_estimate_exceeds_the_time_limit_is_named(monkeypatch):
+    output = SimpleNamespace(stdout="short* 30:00\nlong 1-12:00:00\nany infinite\n")
+    monkeypatch.setattr(partitions.subprocess, "run", lambda *_, **__: output)
+    for name in ("query_time_limits", "check_placement"):
+        monkeypatch.setattr(partitions, name, getattr(partitions, name).__wrapped__)
+    names = ["", "long", "short,long", "any"]
+    limits = [partitions.get_time_limit(create_slurm_job(5, name)) for name in names]
+    assert limits == [30, 2160, 2160, math.inf]
+    assert not [*partitions.check_allocation([create_slurm_job(6)] * 64)]
+    (error,) = partitions.check_allocation([create_slurm_job(17)] * 22)
+    assert "about 88 minutes" in error
+    assert "`group-components` for them to 7" in error

@@ -2,13 +2,13 @@
 
 import logging
 import math
+import re
 import subprocess
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from snakemake_executor_plugin_slurm.accounts import validate_account
-from snakemake_executor_plugin_slurm.utils import parse_time_to_minutes
 from snakemake_interface_common.exceptions import WorkflowError
 
 from conceptlab.pipeline.costs import MIN_REQUEST_MINUTES, REQUEST_MARGIN
@@ -21,9 +21,15 @@ def query_time_limits() -> dict[str, float]:
     limits: dict[str, float] = {}
     for line in subprocess.run(command, capture_output=True, text=True).stdout.splitlines():
         name, limit = line.split()
-        minutes = parse_time_to_minutes(limit) if limit[0].isdigit() else math.inf
+        minutes = _parse_minutes(limit) if limit[0].isdigit() else math.inf
         limits |= dict.fromkeys([name.removesuffix("*"), *[""] * name.endswith("*")], minutes)
     return limits
+
+
+def _parse_minutes(text: str) -> int:
+    """sinfo prints [[days-]hours:]minutes:seconds. The plugin's parser takes 30:00 for hours."""
+    minutes, hours, days = [*map(int, re.split("[-:]", text)[-2::-1]), 0, 0][:3]
+    return minutes + 60 * (hours + 24 * days)
 
 
 def _is_on_other_cluster(job: Any) -> bool:
@@ -52,7 +58,7 @@ def check_placement(accounts: str, partitions: str) -> list[str]:
     return errors
 
 
-def check_allocation(jobs: list[Any]) -> Iterator[str]:
+def check_allocation(jobs: list[Any], time_factor: float = 1) -> Iterator[str]:
     """Check the allocation that runs `jobs` in turn.
 
     A request is cut to its partition's limit, so only the estimate without margins has to fit.
@@ -64,7 +70,9 @@ def check_allocation(jobs: list[Any]) -> Iterator[str]:
     )
     yield from check_placement(account, partition)
     requests = [job.resources.get("runtime") or 0 for job in jobs]
-    minutes = [max(0, each - MIN_REQUEST_MINUTES) / REQUEST_MARGIN for each in requests]
+    minutes = [
+        max(0, each - time_factor * MIN_REQUEST_MINUTES) / REQUEST_MARGIN for each in requests
+    ]
     if sum(minutes) > (limit := get_time_limit(jobs[0])):
         count, rules = int(limit // max(minutes)), sorted({job.rule.name for job in jobs})
         remedy = f"lower `group-components` for them to {count}, or " * bool(count)

@@ -25,6 +25,7 @@ from conceptlab.pipeline.requests import get_model
 from conceptlab.pipeline.resolution import has_gpus
 from conceptlab.runtime.environments import get_vllm_python, install_vllm
 from conceptlab.runtime.gpus import check_build_tools
+from conceptlab.training.tracking import check_mlflow
 
 MAX_CPU_MODEL_BILLIONS = 3
 TAGGING_RULES = ("find_nouns", "build_sets", "sample_distractors", "read_substitutes")
@@ -153,6 +154,8 @@ class _Preflight:
         ):
             if is_needed and not self._uses_conda and not find_spec(module):
                 yield f"This config needs {module}. Install conceptlab with the extra `[{extra}]`."
+        if tracking.mlflow and self._is_online and find_spec("mlflow"):
+            yield from _catch_errors(check_mlflow, tracking.mlflow)
 
     def _check_datasets(self, *rules: str) -> Iterator[str]:
         for job in self._jobs:

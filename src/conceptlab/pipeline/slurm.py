@@ -139,7 +139,7 @@ def check_placements(workflow: Any) -> Iterator[str]:
         if not job.is_local:
             allocations.setdefault(workflow.dag.get_job_group(job) or job, []).append(job)
     for jobs in allocations.values():
-        yield from check_allocation(jobs)
+        yield from check_allocation(jobs, workflow.globals["study"].compute.time_factor)
 
 
 def list_profile_placements(args: Any) -> set[tuple[str, str]]:
