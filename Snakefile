@@ -19,6 +19,7 @@ include: "workflow/rules/evidence.smk"
 include: "workflow/rules/conem.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/sweep.smk"
+include: "workflow/rules/doctor.smk"
 include: "workflow/rules/restore.smk"
 include: "workflow/rules/targets.smk"
 

@@ -74,7 +74,8 @@ def test_a_write_to_a_view_changes_no_entry_and_no_other_study(job_request, tmp_
     execute_request(job_request, 1)
     execute_request(replace(job_request, study_directory=second, outputs=outputs), 1)
     job_request.first_output.write_text("edited")
-    assert sorted(p.read_text() for p in tmp_path.rglob("out.txt")) == ["aa", "aa", "edited"]
+    paths = filter(Path.is_file, tmp_path.rglob("out.txt"))
+    assert sorted(path.read_text() for path in paths) == ["aa", "aa", "edited"]
 
 
 def test_gc_lists_only_old_checkpoints_that_no_planned_job_needs(tmp_path):

@@ -100,8 +100,8 @@ class Pipeline:
         self._planner: Planner | None = None
         self._scheduled: list[PlannedJob] = []
         self._run_directory = Path(self.root_paths.root, RUNS_DIRECTORY, uuid4().hex).absolute()
-        slurm.patch_executor()
-        slurm.inherit_resources(workflow, SCORING_RULES, "score_perplexity")
+        slurm.patch_workflow(workflow)
+        slurm.inherit_resources(workflow, [*SCORING_RULES, "check_machine"], "score_perplexity")
         os.environ[OWNER_VARIABLE] = str(os.getpid())
         if self._is_controller:
             os.environ[RUN_VARIABLE] = str(self._run_directory)
@@ -372,7 +372,7 @@ class Pipeline:
 
     @cache  # noqa: B019
     def _get_cost_model(self) -> CostModel:
-        return CostModel(self._get_planner(), self.is_cluster)
+        return CostModel(self._get_planner(), self.is_cluster, is_online=not self._is_dry_run)
 
 
 @cache
