@@ -1,3 +1,4 @@
+import json
 import random
 
 import datasets
@@ -5,8 +6,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from conceptlab.config.data import Hub, Labelling
+from conceptlab.config.data import CellFormat, Hub, Labelling
 from conceptlab.config.study import load_study
+from conceptlab.data.cells import clean_cell
 from conceptlab.data.hub import download_dataset
 from conceptlab.data.tasks import prepare_task
 from conceptlab.errors import InputError
@@ -77,7 +79,7 @@ def test_a_data_sets_own_class_names_outrank_the_configured_numbers(tmp_path, mo
 
 @needs_shared
 def test_the_configured_tasks_read_their_real_samples():
-    catalog = load_study(yaml.safe_load((ROOT / "config/config.yaml").read_text())).catalog
+    catalog = load_default_catalog()
     samples = yaml.safe_load((ROOT / "config/cpu.yaml").read_text())["catalog"]["tasks"]
     assert set(catalog.tasks) - set(samples) == {"suicidal_ideation"}
     tables = {}
@@ -166,3 +168,45 @@ def test_a_single_test_row_may_be_requested(tmp_path):
     files = {"train": save_rows(tmp_path, {"text": generate_sentences(60), "y": [0, 1] * 30})}
     table, _, _ = prepare_task(TASK, files, {"validation": 1, "test": 1}, 0)
     assert table.split.value_counts().to_dict() == {"train": 58, "validation": 1, "test": 1}
+
+
+def load_default_catalog():
+    return load_study(yaml.safe_load((ROOT / "config/config.yaml").read_text())).catalog
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (json.dumps([['Café "A"\nis open.', '<p>Café "A" is open.</p>'], None, "Bye"]), None),
+        (json.dumps('Café "A"\nis open.\n\nBye'), None),
+        ('Café "A" is open. Bye', None),
+        ("[SPAM] Buy now", "[SPAM] Buy now"),
+        ("[1, 2]", "[1, 2]"),
+    ],
+)
+def test_a_mime_tree_gives_the_messages_text(cell, expected):
+    cleaned = clean_cell(cell, CellFormat(text_format="mime_json"))
+    assert cleaned == (expected or 'Café "A" is open. Bye')
+
+
+def test_the_spam_task_trains_on_decoded_text(tmp_path):
+    texts = generate_sentences(40)
+    cells = [json.dumps([[f"{text}\n", f"<html><p>{text}</p></html>"]]) for text in texts]
+    files = {"train": save_rows(tmp_path, {"text": cells, "label": [0, 1] * 20})}
+    table = prepare_task(load_default_catalog().tasks["spam"], files, ROW_LIMITS, 0)[0]
+    assert sorted(table.texts.str[0]) == sorted(texts)
+
+
+@pytest.mark.parametrize("column", ["sentiment", "sentiment_score"])
+def test_econ_news_takes_either_label_column(tmp_path, column):
+    texts, entry = generate_sentences(40), load_default_catalog().datasets["econ_news"]
+    files = {"train": save_rows(tmp_path, {"combined_text": texts, column: [-1, 1] * 20})}
+    table = prepare_task(entry, files, ROW_LIMITS, 0)[0]
+    assert set(table.texts.str[0][table.label == "negative"]) == set(texts[::2])
+
+
+def test_a_file_without_a_header_is_named_as_such(tmp_path):
+    path = tmp_path / "train.csv"
+    pd.DataFrame({"text": generate_sentences(40), "y": [0, 1] * 20}).to_csv(path, header=False)
+    with pytest.raises(InputError, match="no header"):
+        prepare_task(TASK, {"train": [path]}, ROW_LIMITS, 0)

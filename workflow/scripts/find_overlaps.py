@@ -51,12 +51,12 @@ class Config(StageConfig):
 def _iter_task_texts(job: Job) -> Iterator[str]:
     import pandas as pd
 
+    from conceptlab.data.tasks import iter_row_texts
     from conceptlab.data.text import split_paragraphs
 
     for path in job.inputs.get("tasks", []):
-        for cells in pd.read_parquet(path, filters=[("split", "!=", "train")]).texts:
-            paragraphs = (each for cell in cells for each in split_paragraphs(cell))
-            yield from filter(None, {*cells, *paragraphs, " ".join(cells)})
+        for text in iter_row_texts(pd.read_parquet(path, filters=[("split", "!=", "train")])):
+            yield from {text, *split_paragraphs(text)}  # a corpus also loses Markdown's markers
 
 
 def _iter_evidence_texts(job: Job, config: Config) -> Iterator[str]:

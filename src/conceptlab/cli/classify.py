@@ -1,11 +1,13 @@
 """`conceptlab classify`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from conceptlab.config.data import CellFormat
 from conceptlab.errors import InputError, suggest_choices
 
 if TYPE_CHECKING:
@@ -54,7 +56,8 @@ def _classify_with_tuned_model(artifact: ModelArtifact, source: Path | list[str]
     from conceptlab.downstream.prompts import PromptEncoder, PromptTemplate
 
     template = PromptTemplate(**artifact.settings["wording"])
-    rows = _read_rows(source, list(template.columns))
+    cell_format = _read_cell_format(artifact, artifact.settings["identity"]["task"])
+    rows = _read_rows(source, list(template.columns), cell_format)
     scorer, encoder = artifact.load_scorer(artifact.list_stack())
     answers = classify(scorer, PromptEncoder(encoder, template), rows.to_numpy().tolist())
     return rows.assign(label=answers.most_probable.to_numpy(), answer=answers.answer.to_numpy())
@@ -66,7 +69,8 @@ def _classify_with_concepts(
     from conceptlab.conem.classification import get_truncated_texts, score_with_concepts
     from conceptlab.conem.embeddings import ConceptTable, LabelPrompts
 
-    prompts, rows = LabelPrompts.from_entry(entry), _read_rows(source, ["text"])
+    prompts = LabelPrompts.from_entry(entry)
+    rows = _read_rows(source, ["text"], _read_cell_format(artifact, entry["name"]))
     base, encoder = artifact.load_base([])
     composition = artifact.settings["recipe"]["composition"]
     table = ConceptTable.load(artifact.directory / "embeddings.safetensors", composition)
@@ -99,12 +103,37 @@ def _select_prompts(
     return {**first, "concepts": "", "labels": prompts, "label_concepts": prompts}
 
 
-def _read_rows(source: Path | list[str], columns: list[str]) -> pd.DataFrame:
+def _read_cell_format(artifact: ModelArtifact, name: str) -> CellFormat:
+    """Return how the training rows of the task or data set `name` were read from their cells."""
+    from conceptlab.files import read_json
+    from conceptlab.store.provenance import get_provenance_path
+
+    inputs = artifact.provenance["inputs"]
+    rows_path = next(p for p in map(Path, inputs) if p.parts[-2:] == (name, "rows.parquet"))
+    digest = inputs[str(rows_path)]
+    for parent in artifact.directory.parents:
+        with suppress(FileNotFoundError):
+            provenance = read_json(get_provenance_path(parent / rows_path))
+            # Format 1 records no digests.
+            if provenance.get("output_digests", {}).get(rows_path.name, digest) == digest:
+                settings = provenance["settings"]["task"]
+                return CellFormat(
+                    **{k: settings[k] for k in CellFormat.model_fields if k in settings}
+                )
+    raise InputError(
+        f"{artifact.directory} was trained on its study's {rows_path}, whose provenance has "
+        "changed or is missing. It records `replace` and `text_format`. Run the study again."
+    )
+
+
+def _read_rows(
+    source: Path | list[str], columns: list[str], cell_format: CellFormat
+) -> pd.DataFrame:
     """Return the non-empty rows of a file, or one row of texts, indexed by row number."""
     import pandas as pd
 
+    from conceptlab.data.cells import clean_cell
     from conceptlab.data.table_reader import read_strings
-    from conceptlab.data.text import clean_text
 
     if isinstance(source, Path):
         rows = read_strings(source, columns)
@@ -112,7 +141,7 @@ def _read_rows(source: Path | list[str], columns: list[str]) -> pd.DataFrame:
         rows = pd.DataFrame([source], columns=columns, index=[1])
     else:
         raise InputError(f"--text takes one text for each of {columns}. Put each in quotes.")
-    rows = rows.map(clean_text)
+    rows = rows.map(clean_cell, cell_format=cell_format)
     rows = rows[(rows != "").any(axis=1)]
     if rows.empty:
         raise InputError("There is no text to classify.")

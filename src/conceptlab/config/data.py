@@ -82,26 +82,37 @@ class Sentences(BaseConfig):
         return int(getattr(self, split))
 
 
-class Labelling(BaseConfig):
+class CellFormat(BaseConfig):
+    """How to turn a cell into the text that the model reads."""
+
+    text_format: Literal["plain", "mime_json"] = "plain"
+    """With `mime_json`, a cell that holds an email's MIME tree as nested JSON lists is read as the
+    text of its parts."""
+    replace: dict[str, str] = {}
+    """Strings to replace in the text, such as `_comma_`."""
+
+
+class Labelling(CellFormat):
     """How to read labelled rows."""
 
     columns: Annotated[Strings, Field(min_length=1), Distinct]
     """The columns that the model reads."""
     label_column: str
     """The column that holds the answer."""
+    label_column_aliases: Strings = []
+    """Other names for it. The first one that a file has is used, if it lacks `label_column`."""
     labels: Annotated[list[str], Field(min_length=2)]
     """The answers that the model is taught to write."""
     values: list[str] | None = None
     """What stands for each label in the data, in the same order, if not the label itself."""
     group_column: str | None = None
     """Rows that share this column's value stay in one split."""
-    replace: dict[str, str] = {}
-    """Strings to replace in the text, such as `_comma_`."""
 
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
-        if self.label_column.casefold() in map(str.casefold, self.columns):
-            raise ValueError(f"`columns` holds the label column {self.label_column!r}.")
+        for name in (self.label_column, *self.label_column_aliases):
+            if name.casefold() in map(str.casefold, self.columns):
+                raise ValueError(f"`columns` holds the label column {name!r}.")
         if self.values is not None and len(self.values) != len(self.labels):
             raise ValueError("`values` needs one entry for each of `labels`.")
         for names in (self.labels, self.values or []):

@@ -15,8 +15,13 @@ from conceptlab.config.data import SPLITS, Sentences, Split
 from conceptlab.data.documents import DocumentGroups
 from conceptlab.data.language import is_english
 from conceptlab.data.near_copies import NearCopyIndex
-from conceptlab.data.overlaps import HeldOutReaders, OverlapIndex, find_overlap_causes
-from conceptlab.data.text import hash_text, normalize_text
+from conceptlab.data.overlaps import (
+    HeldOutReaders,
+    OverlapIndex,
+    find_overlap_causes,
+    get_fingerprint,
+)
+from conceptlab.data.text import normalize_text
 from conceptlab.errors import InputError
 
 # A held-out split is spread over 5% of the groups. In a small corpus, it gets more than that.
@@ -34,10 +39,6 @@ class Selected(NamedTuple):
     sentence: str
     split: Split
     document: str
-
-
-def get_fingerprint(sentence: str) -> str:
-    return f"{hash_text(sentence, 0):016x}"
 
 
 class SentenceSelector:

@@ -1,16 +1,38 @@
 """Overlap between texts, as wholes and sentence by sentence."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from conceptlab.data.near_copies import NearCopyIndex
 from conceptlab.data.segmentation import split_sentences
-from conceptlab.data.text import normalize_text, split_words
+from conceptlab.data.text import hash_text, normalize_text, split_words
 
 MIN_SENTENCE_WORDS = 3
 MIN_CONTAINED_WORDS = 5
+BOILERPLATE_FRACTION, BOILERPLATE_ROW_COUNT = 0.01, 5
+_AFTER_PERIOD = re.compile(r"(?<=[.!?]) ")
 HeldOutReaders = Mapping[str, Callable[[], Iterable[str]]]
 """For each drop cause, a function that reads its held-out texts from the start."""
+
+
+class _PassageIndex:
+    """Finds the added passages of `MIN_CONTAINED_WORDS` words or more that occur in a text."""
+
+    def __init__(self) -> None:
+        self._padded_passages: list[str] = []
+        self._indices_by_prefix = defaultdict[int, list[int]](list)
+
+    def add(self, words: list[str]) -> None:
+        for prefix in _hash_ngrams(words[:MIN_CONTAINED_WORDS]):
+            self._indices_by_prefix[prefix].append(len(self._padded_passages))
+        self._padded_passages.append(_pad_words(words))
+
+    def iter_matches(self, words: list[str]) -> Iterator[int]:
+        padded = _pad_words(words)
+        for prefix in self._indices_by_prefix.keys() & _hash_ngrams(words):
+            indices = self._indices_by_prefix[prefix]
+            yield from (index for index in indices if self._padded_passages[index] in padded)
 
 
 class OverlapIndex:
@@ -25,13 +47,11 @@ class OverlapIndex:
     """
 
     def __init__(self) -> None:
-        self._near_copies = NearCopyIndex()
+        self._near_copies, self._passages = NearCopyIndex(), _PassageIndex()
         self._text_indices: list[int] = []  # for each passage
-        self._padded_passages: list[str] = []
         self._padded_texts: list[str] = []
         self._texts_by_key = defaultdict[str, list[int]](list)
         self._texts_by_ngram = defaultdict[int, list[int]](list)
-        self._passages_by_prefix = defaultdict[int, list[int]](list)
 
     def add(self, *texts: str) -> None:
         for text in texts:
@@ -40,12 +60,10 @@ class OverlapIndex:
             for ngram in set(_hash_ngrams(passages[text])):
                 self._texts_by_ngram[ngram].append(text_index)
             for passage, words in passages.items():
-                for prefix in _hash_ngrams(words[:MIN_CONTAINED_WORDS]):
-                    self._passages_by_prefix[prefix].append(len(self._text_indices))
                 self._texts_by_key[normalize_text(passage) or passage].append(text_index)
                 self._near_copies.add(passage)
                 self._text_indices.append(text_index)
-                self._padded_passages.append(_pad_words(words))
+                self._passages.add(words)
 
     def iter_matches(self, text: str) -> Iterator[int]:
         """Yield the index of each added text that overlaps `text`, possibly more than once."""
@@ -57,11 +75,7 @@ class OverlapIndex:
             for prefix in _hash_ngrams(words[:MIN_CONTAINED_WORDS]):
                 indices = self._texts_by_ngram.get(prefix, ())
                 yield from (index for index in indices if padded in self._padded_texts[index])
-        padded = _pad_words(passages[text])
-        for ngram in self._passages_by_prefix.keys() & _hash_ngrams(passages[text]):
-            for index in self._passages_by_prefix[ngram]:
-                if self._padded_passages[index] in padded:
-                    yield self._text_indices[index]
+        yield from (self._text_indices[i] for i in self._passages.iter_matches(passages[text]))
 
     def __contains__(self, text: str) -> bool:
         return next(self.iter_matches(text), None) is not None
@@ -78,11 +92,50 @@ def find_overlap_causes(texts: Sequence[str], readers: HeldOutReaders) -> dict[i
     return causes
 
 
+def find_overlapping_rows(texts: Iterable[str], held_out_texts: Iterable[str]) -> set[int]:
+    """Return the indices of the `texts` that are a near-copy of a held-out text or of one of its
+    sentences, or that contain one with `MIN_CONTAINED_WORDS` words or more.
+
+    Containing boilerplate, such as a signature, does not count: it would drop a biased share of the
+    rows, or all. Boilerplate is a passage in more than `BOILERPLATE_FRACTION` of `texts`, and in
+    more than `BOILERPLATE_ROW_COUNT`.
+    """
+    near_copies, passages, seen = NearCopyIndex(), _PassageIndex(), set[str]()
+    for held_out_text in held_out_texts:
+        for passage, words in list_passages(held_out_text).items():
+            if passage not in seen:
+                seen.add(passage)
+                near_copies.add(passage)
+                passages.add(words)
+    overlapping, rows_by_passage, row_count = set[int](), defaultdict[int, list[int]](list), 0
+    for row_count, text in enumerate(texts, start=1):
+        if text in near_copies:
+            overlapping.add(row_count - 1)
+        for passage_index in passages.iter_matches(split_words(text)):
+            rows_by_passage[passage_index].append(row_count - 1)
+    limit = max(BOILERPLATE_ROW_COUNT, BOILERPLATE_FRACTION * row_count)
+    return overlapping.union(*(rows for rows in rows_by_passage.values() if len(rows) <= limit))
+
+
+def get_fingerprint(text: str) -> str:
+    return f"{hash_text(text, 0):016x}"
+
+
 def list_passages(text: str) -> dict[str, list[str]]:
-    """Return `text` and its sentences of `MIN_SENTENCE_WORDS` or more, each with its words."""
-    sentences = {each: split_words(each) for each in split_sentences(text) if each != text}
-    long_enough = {s: words for s, words in sentences.items() if len(words) >= MIN_SENTENCE_WORDS}
-    return {text: split_words(text), **long_enough}
+    """Return `text` and its sentences of `MIN_SENTENCE_WORDS` or more, each with its words.
+
+    The segmenter can take a final period for an abbreviation's, as in "plan B. It". So the parts
+    between periods are passages too, if they have `MIN_CONTAINED_WORDS` words or more.
+    """
+    passages = {text: split_words(text)}
+    for parts, min_words in (
+        (split_sentences(text), MIN_SENTENCE_WORDS),
+        (_AFTER_PERIOD.split(text), MIN_CONTAINED_WORDS),
+    ):
+        for part in parts:
+            if part not in passages and len(words := split_words(part)) >= min_words:
+                passages[part] = words
+    return passages
 
 
 def _pad_words(words: list[str]) -> str:

@@ -3,7 +3,8 @@
 import json
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from conceptlab.config.data import SPLITS, Labelling, Split
+from conceptlab.data.cells import clean_cell
 from conceptlab.data.near_copies import NearCopyIndex
+from conceptlab.data.overlaps import find_overlapping_rows, get_fingerprint
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.table_reader import iter_strings
 from conceptlab.data.text import (
-    clean_text,
     hash_text,
     normalize_group_id,
     normalize_label,
@@ -28,6 +30,8 @@ MAX_TRAINING_ROWS = 100_000
 MAX_HELD_OUT_FRACTION = {"test": 0.2, "validation": 0.1}
 SHARED_WITH_HELD_OUT = "shares its text or group with a held-out row"
 NEAR_COPY = "near-copy of a held-out row"
+SHARED_SENTENCE = "shares a sentence with a held-out row"
+OTHER_DATASET = "held out in another data set"
 # A row in memory: hashes of its group, its words and its exact text, and two indices.
 _FIELDS = ["group", "words", "text", "label", "spool_index"]
 
@@ -38,11 +42,14 @@ def prepare_task(
     sizes: Mapping[str, int],
     seed: int,
     scratch_directory: Path | None = None,
+    excluded: Collection[str] = (),
 ) -> tuple[pd.DataFrame, int, dict[str, int]]:
     """Return the rows, the number of rows read, and the drop counts by cause.
 
     The columns are `texts` (one per input column), `label`, `group` and `split`. `sizes` caps the
-    validation and test rows. No group, text or near-copy of a text is in two splits.
+    validation and test rows. No group, text or near-copy of a text is in two splits, and no
+    training row has a sentence of a held-out row. `excluded` are the fingerprints of training rows
+    to drop, from `find_dataset_overlaps`.
     """
     counts, held_out = Counter[str](), NearCopyIndex()
     parts: dict[Split, pd.DataFrame] = {}
@@ -61,8 +68,13 @@ def prepare_task(
                 # Each label keeps a group for training.
                 rows = rows[~rows.group.isin(rows.drop_duplicates("label", keep="last").group)]
             part, near_copy_count = _select_rows(rows, size, spool, held_out)
+            overlap_count = near_copy_count
+            if split == "train":
+                part, drop_counts = _drop_overlaps(part, pd.concat(parts.values()), excluded)
+                counts.update(drop_counts)
+                overlap_count += drop_counts.total()
             if len(part) != 1 or sizes.get(split) != 1:  # one row, as requested, has one label
-                _check_split(task, split, part, files.get(split, files["train"]), near_copy_count)
+                _check_split(task, split, part, files.get(split, files["train"]), overlap_count)
             parts[split] = part
             if split in tables:
                 counts[NEAR_COPY] += near_copy_count
@@ -75,6 +87,46 @@ def prepare_task(
     table["label"] = [task.labels[index] for index in table.label]
     table["group"] = [f"{group:016x}" for group in table.group]
     return table[["texts", "label", "group", "split"]], row_count, dict(+counts)
+
+
+def find_dataset_overlaps(
+    tables: Iterable[tuple[str, pd.DataFrame]],
+    trained: Collection[str],
+    scratch_directory: Path | None = None,
+) -> dict[str, list[str]]:
+    """Return, for each name in `trained`, the fingerprints of its training rows that overlap a
+    held-out row of another of `tables`. These are names with the rows from `prepare_task`.
+    """
+    held_out, spool_indices, overlaps = dict[str, list[str]](), dict[str, list[int]](), {}
+    with TextSpool(scratch_directory) as spool:
+        for name, table in tables:
+            is_training = table.split == "train"
+            held_out[name] = [*iter_row_texts(table[~is_training])]
+            if name in trained:
+                spool_indices[name] = [spool.append(" ".join(c)) for c in table.texts[is_training]]
+        for name, indices in spool_indices.items():
+            others = (text for other in held_out if other != name for text in held_out[other])
+            positions = find_overlapping_rows(map(spool.read, indices), others)
+            overlaps[name] = sorted(get_fingerprint(spool.read(indices[p])) for p in positions)
+    return overlaps
+
+
+def iter_row_texts(rows: pd.DataFrame) -> Iterator[str]:
+    """Yield the non-empty cells of each of `rows`, and the cells joined if there are several."""
+    for cells in rows.texts:
+        yield from filter(None, dict.fromkeys([*cells, " ".join(cells)]))
+
+
+def _drop_overlaps(
+    rows: pd.DataFrame, held_out: pd.DataFrame, excluded: Collection[str]
+) -> tuple[pd.DataFrame, Counter[str]]:
+    """Return the training `rows` that remain, and the drop counts by cause."""
+    positions = find_overlapping_rows(map(" ".join, rows.texts), iter_row_texts(held_out))
+    causes, fingerprints = dict.fromkeys(positions, SHARED_SENTENCE), set(excluded)
+    for position, cells in enumerate(rows.texts if fingerprints else []):
+        if get_fingerprint(" ".join(cells)) in fingerprints:
+            causes.setdefault(position, OTHER_DATASET)
+    return rows.drop(rows.index[[*causes]]), Counter(causes.values())
 
 
 def _select_rows(
@@ -97,7 +149,7 @@ def _select_rows(
 
 
 def _check_split(
-    task: Labelling, split: Split, rows: pd.DataFrame, paths: Sequence[Path], near_copy_count: int
+    task: Labelling, split: Split, rows: pd.DataFrame, paths: Sequence[Path], overlap_count: int
 ) -> None:
     present = set(rows.label)
     if len(present) >= {"train": len(task.labels), "validation": 1, "test": 2}[split]:
@@ -105,10 +157,10 @@ def _check_split(
     missing = next(label for index, label in enumerate(task.labels) if index not in present)
     message = f"{paths[0]}: after the hold-out, the {split} split has "
     message += f"no row with the label {missing!r}." if present else "too few rows."
-    if near_copy_count:
+    if overlap_count:
         message += (
-            f" {near_copy_count} rows are near-copies of held-out rows. If all rows share a "
-            "template, remove it with `replace`."
+            f" {overlap_count} rows are near-copies of held-out rows, or share a sentence with "
+            "one. If all rows share a template, remove it with `replace`."
         )
     if task.group_column:
         message += f" Each label needs rows in three or more groups of {task.group_column!r}."
@@ -124,11 +176,10 @@ def _read_rows(
     counts: Counter[str],
 ) -> pd.DataFrame:
     """Return the `_FIELDS` of the valid rows in seeded order, with each group's rows adjacent."""
-    columns = [task.label_column, *task.columns, *filter(None, [task.group_column])]
     match_label, values, unknown = _build_label_matcher(task), array("q"), Counter[str]()
     label_indices = {label: index for index, label in enumerate(task.labels)}
-    for _, (value, *cells) in (row for path in paths for row in iter_strings(path, columns)):
-        texts = [_clean_cell(cell, task) for cell in cells[: len(task.columns)]]
+    for value, *cells in (row for path in paths for row in _iter_cells(task, path)):
+        texts = [clean_cell(cell, task) for cell in cells[: len(task.columns)]]
         if (label := match_label(value.strip().lower())) is None:
             unknown[value.strip()[:40] if len(unknown) < 1000 else ""] += 1
         elif not any(texts):
@@ -148,6 +199,23 @@ def _read_rows(
     conflicting = frame.groupby("text").label.transform("nunique") > 1
     counts["same text under another label"] += frame.text[conflicting].nunique()
     return frame[~conflicting].sort_values(_FIELDS).drop_duplicates("text")
+
+
+def _iter_cells(task: Labelling, path: Path) -> Iterator[Sequence[str]]:
+    """Yield the label, the `columns` and, with `group_column`, the group of each row."""
+    columns = [_find_label_column(task, path), *task.columns, *filter(None, [task.group_column])]
+    return (cells for _, cells in iter_strings(path, columns))
+
+
+def _find_label_column(task: Labelling, path: Path) -> str:
+    """Return the first of the label column's names that `path` has, or else `label_column`."""
+    for name in (
+        [task.label_column, *task.label_column_aliases] if task.label_column_aliases else []
+    ):
+        with suppress(InputError):
+            next(iter_strings(path, [name, *task.columns]))
+            return name
+    return task.label_column
 
 
 def _check_label_values(
@@ -186,9 +254,3 @@ def _build_label_matcher(task: Labelling) -> Callable[[str], str | None]:
         return matches.pop() if len(matches) == 1 else None
 
     return match_label
-
-
-def _clean_cell(text: str, task: Labelling) -> str:
-    for old, new in task.replace.items():
-        text = text.replace(old, new)
-    return clean_text(text)
