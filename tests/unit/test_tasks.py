@@ -1,17 +1,20 @@
 import json
 import random
+from types import SimpleNamespace
 
 import datasets
 import pandas as pd
 import pytest
 import yaml
 
+from conceptlab.cli.classify import _read_cell_format, _read_rows
 from conceptlab.config.data import CellFormat, Hub, Labelling
 from conceptlab.config.study import load_study
 from conceptlab.data.cells import clean_cell
 from conceptlab.data.hub import download_dataset
 from conceptlab.data.tasks import prepare_task
 from conceptlab.errors import InputError
+from conceptlab.files import write_json
 from helpers.model_fixtures import ROOT, SHARED, needs_shared
 from helpers.texts import generate_sentences, replace_one_word
 
@@ -210,3 +213,18 @@ def test_a_file_without_a_header_is_named_as_such(tmp_path):
     pd.DataFrame({"text": generate_sentences(40), "y": [0, 1] * 20}).to_csv(path, header=False)
     with pytest.raises(InputError, match="no header"):
         prepare_task(TASK, {"train": [path]}, ROW_LIMITS, 0)
+
+
+def test_classify_reads_cells_as_the_models_training_rows_were_read(tmp_path):
+    task = TASK.model_copy(update={"replace": {"_comma_": ","}, "text_format": "mime_json"})
+    record = {"settings": {"task": task.model_dump()}, "output_digests": {"rows.parquet": "1"}}
+    write_json(tmp_path / "tasks/mine/rows.provenance.json", record)
+    inputs = {"tasks/mine/rows.parquet": "1"}
+    artifact = SimpleNamespace(
+        directory=tmp_path / "fine_tuned/mine/base/seed0", provenance={"inputs": inputs}
+    )
+    rows = _read_rows(['["Yes_comma_ please."]'], ["text"], _read_cell_format(artifact, "mine"))
+    assert list(rows.text) == ["Yes, please."]
+    inputs["tasks/mine/rows.parquet"] = "2"
+    with pytest.raises(InputError, match="changed or is missing"):
+        _read_cell_format(artifact, "mine")
