@@ -75,7 +75,7 @@ def assert_accept_trains_nothing(directory, fine_tuning_code):
     tables, weights = read_recorded_tables(directory), hash_weights()
     run_conceptlab(directory, "accept")
     jobs = count_computed(parse_jobs(run_conceptlab(directory, "run", "--cores", "2").stderr))
-    assert set(jobs) == {"find_overlaps", *RANKING_RULES}
+    assert set(jobs) == {"find_overlaps", "find_dataset_overlaps", *RANKING_RULES}
     assert hash_weights() == weights
     assert_has_tables(directory / STUDY / "tables", tables)
     report = (directory / STUDY / "report.html").read_text()

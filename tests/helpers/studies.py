@@ -152,8 +152,8 @@ class Checkout:
 
 
 def read_files(directory):
-    """Return the content of every file under `directory`, by relative path."""
-    paths = (path for path in directory.rglob("*") if path.is_file())
+    """Return the files under `directory` by relative path. An exiting worker still writes logs."""
+    paths = (path for path in directory.rglob("*") if path.is_file() and path.suffix != ".log")
     return {path.relative_to(directory): path.read_bytes() for path in paths}
 
 

@@ -157,7 +157,7 @@ def describe_study(directory):
             contents[path] = [json.loads(content)[field] for field in STABLE_PROVENANCE]
         elif path.suffix == ".html":
             contents[path] = re.sub(rb"<p[^>]*>Some results were made by.*</p>|\s", b"", content)
-        elif not {"logs", "live", "resume", ".runs", "accepted.json"}.intersection(path.parts):
+        elif not {"live", "resume", ".runs", "accepted.json"}.intersection(path.parts):
             contents[path] = content
     return contents
 

@@ -79,3 +79,26 @@ def test_a_disjoint_task_changes_no_sentence_and_a_broken_one_blocks_only_itself
     assert (finished.directory / nouns).is_file()
     assert (finished.results / "tasks/disjoint/rows.parquet").is_file()
     assert "broken.csv" in finished.read_log("prepare_task/broken")
+
+
+def test_conem_excludes_other_data_sets_held_out_rows_and_its_errors_spare_ncp(finished):
+    data = finished.directory / "data"
+    write_labelled_rows(data / "trained.csv", TEXTS[:100])
+    write_labelled_rows(data / "unseen.csv", TEXTS[50:])
+    entry = {**TASK, "label_concepts": ["<SENTIMENT:NEGATIVE>", "<SENTIMENT:POSITIVE>"]}
+    entries = {name: entry | {"files": {"train": f"{name}.csv"}} for name in ("trained", "unseen")}
+    conem = {"datasets": ["trained"], "held_out": ["unseen"]}
+    changes = {"tasks": ["mine"], "conem": conem, "catalog": {"datasets": entries}}
+    targets = [f"results/test/conem/datasets/{name}/rows.parquet" for name in entries]
+    finished.build(*targets, changes=changes)
+    trained, unseen = (pd.read_parquet(finished.directory / path) for path in targets)
+    training_texts = set(trained.texts[trained.split == "train"].str[0])
+    assert training_texts.isdisjoint(unseen.texts[unseen.split != "train"].str[0])
+    counts = json.loads((finished.results / "conem/datasets/trained/counts.json").read_text())
+    assert counts["dropped"] == {"held out in another data set": 100 - len(trained)}
+
+    (data / "unseen.csv").write_text("other,columns\n1,2\n")
+    changes["sentences"] = {"train": 20}
+    jobs = finished.build(SENTENCES, targets[0], changes=changes, fails=True)
+    assert "prepare_dataset" not in jobs
+    assert len(pd.read_parquet(finished.directory / SENTENCES).query("split == 'train'")) == 20

@@ -4,6 +4,7 @@ from conceptlab.config.study import COMBINED, GOLD
 from conceptlab.errors import InputError
 from conceptlab.pipeline.grid import BASE_RUN, format_parent, get_hub_splits, list_files, match_any
 from conceptlab.pipeline.held_out import needs_overlap_search
+from conceptlab.pipeline.labelled_data import get_dataset_overlaps_path
 from conceptlab.pipeline.paths import (
     FIGURE_INPUTS,
     TABLE_RULES,
@@ -74,6 +75,8 @@ def list_part_files(part):
                 root_paths.report,
                 *expand([*map(str, rules.plot_sweep.output)], figure=["sweep", "verdict"]),
             ]
+    else:
+        files.append(get_dataset_overlaps_path(paths))
     return [*list_table_files(part), *pipeline.expand_points(files), *summary]
 
 

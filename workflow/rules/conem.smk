@@ -1,3 +1,23 @@
+rule find_dataset_overlaps:
+    input:
+        downloads=[
+            fill(path, dataset=name)
+            for name in sorted(study.conem.all_datasets)
+            for path in get_hub_splits(study.catalog.datasets[name], paths.hub_dataset).values()
+        ],
+    output:
+        overlaps=get_dataset_overlaps_path(paths),
+    log:
+        paths.get_log("find_dataset_overlaps"),
+    localrule: True
+    conda:
+        "../../envs/conceptlab.yaml"
+    params:
+        script="find_dataset_overlaps.py",
+    shell:
+        pipeline.command
+
+
 rule prepare_dataset:
     input:
         unpack(lambda w: get_hub_splits(study.catalog.datasets[w.dataset], paths.hub_dataset)),

@@ -5,6 +5,12 @@ from typing import Self
 
 from conceptlab.config.data import SPLITS, LabelledData, Labelling
 from conceptlab.files import write_json
+from conceptlab.pipeline.labelled_data import (
+    get_dataset_overlaps_path,
+    get_held_out_sizes,
+    get_labelling,
+    list_split_files,
+)
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_rows
 from conceptlab.runtime.job import Job
 
@@ -13,21 +19,24 @@ class Config(StageConfig):
     task: Labelling
     sizes: dict[str, int]
     seed: int
+    excluded: list[str] = []
+    """What `find_dataset_overlaps` found. As a setting, unlike an input, it changes the key only
+    when another data set changes this one's rows."""
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
-        study = context.study
-        sizes = study.task_rows if "task" in context.wildcards else study.conem.rows
+        study, name = context.study, context.wildcards.get("dataset")
+        overlaps_path = get_dataset_overlaps_path(context.paths)
         return cls(
-            task=Labelling(**_get_entry(context).model_dump(include=set(Labelling.model_fields))),
-            sizes={"validation": sizes.validation, "test": sizes.test},
+            task=get_labelling(_get_entry(context)),
+            sizes=get_held_out_sizes(study.conem.rows if name else study.task_rows),
             seed=study.data_seed,
+            excluded=context.read_early_result(overlaps_path).get(name, []) if name else [],
         )
 
     @classmethod
     def list_files(cls, context: StageContext) -> dict[str, list[Path]]:
-        files = _get_entry(context).files
-        return {split: context.study.list_data_files(path) for split, path in files.items()}
+        return list_split_files(context.study, _get_entry(context))
 
 
 def _get_entry(context: StageContext) -> LabelledData:
@@ -41,7 +50,7 @@ def run(job: Job, config: Config) -> None:
     paths, (name,) = job.files or job.inputs, job.wildcards.values()
     files = {split: paths[split] for split in SPLITS if split in paths}
     rows, row_count, dropped = prepare_task(
-        config.task, files, config.sizes, config.seed, job.output_directory
+        config.task, files, config.sizes, config.seed, job.output_directory, config.excluded
     )
     rows.to_parquet(job.get_output("rows"), index=False)
     write_json(job.get_output("counts"), {"data": name, "read": row_count, "dropped": dropped})

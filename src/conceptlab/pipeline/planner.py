@@ -20,7 +20,7 @@ from conceptlab.store.code import SourceFile, collect_source_files, hash_source_
 from conceptlab.store.provenance import Result
 
 Action = Literal["keep", "restore", "run", "force"]
-EARLY_RULES = ("find_overlaps", "prepare_dataset")
+EARLY_RULES = ("find_overlaps", "find_dataset_overlaps")
 """These run first: later keys depend on their results, or their errors should cost no GPU time."""
 
 

@@ -51,6 +51,7 @@ SCORING_RULES = [
     f"score_{name}"
     for name in ("concept_ranking", "validation", "substitutes", "sentence_pairs", "benchmark")
 ]
+NCP_DATA_RULES = ("select_sentences", "prepare_task")
 LOCAL_EXECUTORS = (None, "local", "dryrun", "touch")
 
 
@@ -95,6 +96,7 @@ class Pipeline:
         self.grid = Grid(study, self.paths, self._frozen.get("tasks", tasks))
         self.failed_tasks: list[str] = self._frozen.get("failed_tasks", [])
         """The tasks whose rows the first pass could not prepare. `find_overlaps` omits them."""
+        self._has_failed_datasets: bool = self._frozen.get("has_failed_datasets", False)
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         self.is_cluster = self._is_executing = self._has_started = False
         self._planner: Planner | None = None
@@ -249,6 +251,7 @@ class Pipeline:
     def _freeze_config(self) -> None:
         frozen = {"config": self.study.model_dump(mode="json"), "tasks": self.grid.tasks}
         frozen["failed_tasks"] = self.failed_tasks
+        frozen["has_failed_datasets"] = self._has_failed_datasets
         write_json(self._run_directory / "run.json", self._frozen | frozen)
 
     def _run_early_jobs(self, planner: Planner) -> bool:
@@ -272,28 +275,33 @@ class Pipeline:
         exit_status = self._run_snakemake(arguments, Path.cwd())
         shutil.rmtree(self._run_directory)
         if exit_status:
-            self._retry_without_failed_tasks([job.first_output for job in jobs])
+            self._handle_early_failure(planner, [job.first_output for job in jobs])
         return True
 
-    def _retry_without_failed_tasks(self, early_outputs: list[str]) -> None:
-        """Repeat a failed first pass without the tasks that failed, so that they block no other."""
-        failed_tasks = {
-            job.definition.wildcards["task"]
-            for job in self.plan_targets(early_outputs, self.is_cluster).jobs
-            if job.rule == "prepare_task" and not job.result
-        }
-        if not failed_tasks:
+    def _handle_early_failure(self, planner: Planner, early_outputs: list[str]) -> None:
+        """Let a failed task block only itself and a failed data set only CONEM, or else raise."""
+        pending = [
+            j for j in self.plan_targets(early_outputs, self.is_cluster).jobs if not j.result
+        ]
+        failed_tasks = {j.definition.wildcards["task"] for j in pending if j.rule == "prepare_task"}
+        corpus_outputs = [job.first_output for job in pending if job.rule == "find_overlaps"]
+        self._has_failed_datasets |= any(job.rule == "find_dataset_overlaps" for job in pending)
+        if failed_tasks:
+            self.failed_tasks += sorted(failed_tasks)
+            self.rule_index.clear_input_cache()
+            self._run_early_jobs(self.plan_targets(corpus_outputs, self.is_cluster))
+            return
+        has_ncp_jobs = any(job.rule in NCP_DATA_RULES for job in planner.jobs)
+        if corpus_outputs or not (self._has_failed_datasets and has_ncp_jobs):
             raise InputError("The data could not be prepared, so no other job was started.")
-        self.failed_tasks += sorted(failed_tasks)
-        self.rule_index.clear_input_cache()
-        self._run_early_jobs(self.plan_targets(early_outputs, self.is_cluster))
 
     def _list_blocked_outputs(self, planner: Planner) -> list[str]:
-        """A failed task can succeed in the main pass, with rows that no corpus has excluded."""
+        """What failed in the first pass can succeed in the main one, with overlaps not excluded."""
         return [
             job.first_output
             for job in planner.jobs
-            if job.rule == "fine_tune" and job.definition.wildcards["task"] in self.failed_tasks
+            if (job.rule == "fine_tune" and job.definition.wildcards["task"] in self.failed_tasks)
+            or (job.rule == "prepare_dataset" and self._has_failed_datasets)
         ]
 
     def _run_snakemake(self, arguments: list[str], directory: Path) -> int:
@@ -321,8 +329,8 @@ class Pipeline:
                     [*iterate_with_upstream(self._scheduled)], is_current
                 )
                 if self._list_blocked_outputs(self._get_planner()):
-                    names = ", ".join(self.failed_tasks)
-                    raise InputError(f"The first pass failed for {names}. Start the run again.")
+                    names = ", ".join(self.failed_tasks + ["CONEM"] * self._has_failed_datasets)
+                    raise InputError(f"The first pass failed for {names}. See its errors above.")
         finally:
             shutil.rmtree(self._run_directory, ignore_errors=True)
             for name in (RESUME_DIRECTORY, RUNS_DIRECTORY):
