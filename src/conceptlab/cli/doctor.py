@@ -52,13 +52,6 @@ def parse_snakemake_arguments(arguments: Sequence[str]) -> Any:
         return parse_args(build_snakemake_arguments(arguments))[1]
 
 
-def _uses_conda(arguments: Sequence[str]) -> bool:
-    from snakemake.settings.types import DeploymentMethod
-
-    args = parse_snakemake_arguments(arguments)
-    return bool(args.use_conda or DeploymentMethod.CONDA in args.software_deployment_method)
-
-
 def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
     from conceptlab.errors import InputError
     from conceptlab.pipeline import hardware, slurm
@@ -75,7 +68,7 @@ def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
         if placements := slurm.list_profile_placements(parse_snakemake_arguments(arguments)):
             errors = (error for each in sorted(placements) for error in check_placement(*each))
             yield _summarize_errors("partitions", errors, "SLURM knows those of the profile.")
-        if uses_vllm(study) and has_gpus(study, pipeline.is_cluster) and not _uses_conda(arguments):
+        if uses_vllm(study) and has_gpus(study, pipeline.is_cluster) and not pipeline.uses_conda:
             try:
                 install_vllm(study)
             except InputError as error:
@@ -83,10 +76,12 @@ def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
 
 
 def _check_node(arguments: Sequence[str]) -> Iterator[Check]:
-    with plan_workflow(["doctor", *arguments]) as (_, planner):
+    with plan_workflow(["doctor", *arguments]) as (pipeline, planner):
         path = Path(planner.jobs[-1].first_output).absolute()
         logs = [Path(job.definition.log).absolute() for job in planner.jobs]
-    options = ["doctor", "--forcerun", "check_machine", "--retries", "0", "--quiet", "all"]
+    options = ["doctor", "--forcerun", "check_machine", "--retries", "0", "--quiet", "rules"]
+    args = parse_snakemake_arguments(arguments)
+    options += [] if args.cores or args.jobs else ["--cores", "all"]
     command = [sys.executable, "-m", "snakemake"]
     command += build_snakemake_arguments([*options, "--nocolor", *arguments])
     logs[-1].unlink(missing_ok=True)
@@ -96,7 +91,7 @@ def _check_node(arguments: Sequence[str]) -> Iterator[Check]:
     else:
         # Conda makes vLLM's environment only when a run needs it.
         yield from describe_diagnosis(
-            read_json(path) | ({"vllm": None} if _uses_conda(arguments) else {})
+            read_json(path) | ({"vllm": None} if pipeline.uses_conda else {})
         )
 
 

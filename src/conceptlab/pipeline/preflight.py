@@ -17,7 +17,6 @@ from conceptlab.modeling.architectures import check_causal, estimate_size_billio
 from conceptlab.modeling.quantization import check_quantization
 from conceptlab.modeling.validation import check_model_directory
 from conceptlab.pipeline import hardware
-from conceptlab.pipeline.acceptance import find_acceptable_results
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.paths import COLLECTED_DIRECTORY
 from conceptlab.pipeline.planner import PlannedJob, Planner
@@ -59,16 +58,6 @@ def check_study(
     if errors := preflight.describe_study_errors():
         raise InputError(preflight.describe_task_errors() + errors.rstrip())
     return preflight
-
-
-def report_acceptable_results(planner: Planner, jobs: Sequence[PlannedJob]) -> None:
-    results = find_acceptable_results(planner, jobs)
-    if count := sum(result.provenance["code"] != job.code for job, result in results.items()):
-        print(
-            f"{count} finished job(s) and their dependents run again because of new code. They are "
-            "in the store: to keep them instead, stop this run and use `conceptlab accept`.",
-            file=sys.stderr,
-        )
 
 
 def _format_list(heading: str, errors: list[str]) -> str:

@@ -19,11 +19,6 @@ from conceptlab.pipeline.partitions import check_allocation, get_time_limit
 PLACEMENT_OPTIONS = ("slurm_account", "slurm_partition")
 
 
-def patch_executor() -> None:
-    _patch_resource_parser()
-    _patch_plugin()
-
-
 def patch_workflow(workflow: Any) -> None:
     """Call this before the first rule. The executor is patched only if the run uses it."""
     _patch_resource_parser()
