@@ -7,6 +7,6 @@ study: rates
 seeds: [0]
 variants: [ntp, loss_context]
 sentences: {train: 240}
-verdict: {selection: perplexity}
+verdict: {selection: perplexity, metrics: [in_domain_perplexity]}
 sweep:
   post_training.learning_rate: [1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from conceptlab.statistics.comparisons import ComparisonFamily
+from conceptlab.statistics.intervals import Estimate
 from conceptlab.statistics.power import PowerModel
 from helpers.simulation import SimulatedResults, compare_simulated, simulate_claims
 
@@ -47,3 +49,16 @@ def test_power_is_as_planned_and_higher_than_under_bonferroni(seeds):
     print(f"{effects[0] * (seeds / 2) ** 0.5:.1f} standard errors: {ours:.2f} against {plain:.2f}")
     assert 0.77 <= ours < 0.84
     assert plain < ours - 0.15
+
+
+def test_the_level_does_not_hold_for_skewed_seeds_as_the_manual_says():
+    """One run in five fails by ten deviations of the others, and the mean difference is zero."""
+    generator, shape = np.random.default_rng(0), (2000, 5)
+    differences = generator.standard_normal(shape) + 2 - 10 * (generator.random(shape) < 0.2)
+    estimates = (Estimate(d.mean(), [(0, 999), (stats.sem(d), 4)], 1000) for d in differences)
+    claims = [
+        abs(e.mean) > ComparisonFamily([e], ["a"], [False]).compute_margins(0.05)[0]
+        for e in estimates
+    ]
+    print(f"{sum(claims)} of {len(claims)}")
+    assert 0.25 < np.mean(claims) < 0.35

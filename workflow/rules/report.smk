@@ -115,6 +115,7 @@ rule tabulate_downstream:
 rule tabulate_inputs:
     input:
         sets=expand(paths.sets, source=study.scored_sources, domain=study.domains),
+        distractors=expand(paths.distractors, source=study.ranked_sources, domain=study.domains),
         counts=expand(paths.corpus_counts, domain=study.domains)
         + expand(paths.task_counts, task=grid.tasks),
         combined=combined_sentences,

@@ -18,5 +18,10 @@ def run(job: Job, config: Config) -> None:
     sets = pd.read_parquet(job.get_input("sets"))
     pairs = sample_distractors(sets, config.pairs_per_target)
     pairs.to_parquet(job.get_output("distractors"), index=False)
-    unmatched = len(select_ranked_sets(sets)) - len(pairs) // config.pairs_per_target
-    job.notes["dropped"] = {"no other target to swap substitutes with": unmatched}
+    target_count = len(select_ranked_sets(sets))
+    unmatched_count = target_count - len(pairs) // config.pairs_per_target
+    job.notes["ranked_targets"] = {
+        "data": "{domain}: held-out targets of {source}".format_map(job.wildcards),
+        "read": target_count,
+        "dropped": {"no partner in concept ranking": unmatched_count} if unmatched_count else {},
+    }

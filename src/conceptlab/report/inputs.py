@@ -1,6 +1,7 @@
 """What went into the models: the concept sets, and the rows that were dropped."""
 
 import math
+from operator import itemgetter
 
 import pandas as pd
 
@@ -20,6 +21,13 @@ def compute_substitute_fraction(sets: pd.DataFrame, variant: Variant) -> float:
         copies = sizes.groupby(usable.sentence).transform("sum")
         return float(((sizes - 1) / copies).mean())
     return float((variant.concept_weight * (sizes - 1) / sizes).mean())
+
+
+def _read_counts(results: Results) -> pd.DataFrame:
+    """Return the counts of corpora and tasks, and of targets that concept ranking omits."""
+    records = (each.get("ranked_targets") for each in results.provenance_records)
+    targets = sorted((r for r in records if r and r["dropped"]), key=itemgetter("data"))
+    return pd.DataFrame([*results.read_records("counts").to_dict("records"), *targets])
 
 
 def build_tables(plan: Plan, results: Results) -> list[Table]:
@@ -64,5 +72,5 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             pd.DataFrame(fractions),
             2,
         ),
-        build_dropped_table("dropped", results.read_records("counts")),
+        build_dropped_table("dropped", _read_counts(results)),
     ]
