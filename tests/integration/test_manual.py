@@ -41,8 +41,8 @@ PRESETS = {
     "cpu": {"post_train": 20, "fine_tune": 18, "download_ratings": 0},
     "demo": {"post_train": 9, "train_concepts": 4, "download_task": 0},
     "starter": {"post_train": 12, "ask_for_synonyms": 0, "train_concepts": 0},
-    "seeds": {"post_train": 15, "fine_tune": 0},
-    "paper_seeds": {"post_train": 120, "train_concepts": 0},
+    "seeds": {"post_train": 18, "fine_tune": 0},
+    "paper_seeds": {"post_train": 140, "train_concepts": 0},
     "followup": {"post_train": 9, "download_corpus": 1, "fine_tune": 0},
 }
 
