@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from conceptlab.config.data import Labelling, Sentences
 from conceptlab.data import corpora
 from conceptlab.data.documents import DocumentGroups
-from conceptlab.data.overlaps import OverlapIndex, find_overlapping_rows
+from conceptlab.data.overlaps import OverlapIndex, find_containing_rows, list_distinct_passages
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.tasks import find_dataset_overlaps, iter_row_texts, prepare_task
 from conceptlab.data.text import normalize_group_id, split_words
@@ -139,7 +139,7 @@ def test_boilerplate_is_no_overlap_but_a_rare_shared_sentence_is():
     texts, signature = generate_sentences(42), "Thank you for contacting our support team."
     rows = [f"{text} {signature}" for text in texts[:40]]
     held_out = [f"{texts[40]} {texts[3]} {signature}", f"{texts[41]} {signature}"]
-    assert find_overlapping_rows([*rows, texts[41]], held_out) == {3, 40}
+    assert find_containing_rows([*rows, texts[41]], list_distinct_passages(held_out)) == {3, 40}
 
 
 @pytest.mark.parametrize(

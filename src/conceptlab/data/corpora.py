@@ -28,7 +28,7 @@ from conceptlab.errors import InputError
 SPREAD_FRACTION, MIN_SPREAD_GROUPS = 0.05, 25
 MAX_SPREAD_FRACTION = {"test": 1 / 6, "validation": 1 / 10}
 MAX_CONSECUTIVE_DROPS = 100_000
-MIN_SPARE_CANDIDATES = 1000
+MIN_SPARE_CANDIDATES, MAX_BATCH_SIZE = 1000, 10_000
 NOT_COVERED = "not covered by the concept file"
 OTHER_DOMAIN = "held out in another domain"
 Exclusions = dict[str, list[str]]
@@ -154,8 +154,8 @@ def find_overlaps(
     """Return each domain's training sentences that overlap a held-out text of any domain, or of
     `readers`. A sentence gets the first cause that applies, in that order.
 
-    Only training candidates are indexed. Held-out texts are streamed, so memory does not depend on
-    their number. A domain that is still short gets another round with more candidates.
+    Training candidates are indexed in batches, until each domain has enough. Held-out texts are
+    streamed once per batch, so memory does not depend on their number.
     """
     selectors = [SentenceSelector(groups, sizes) for groups in domains]
     held_out = [row.sentence for selector in selectors for row in selector.held_out]
@@ -163,7 +163,7 @@ def find_overlaps(
     streams = [(row.sentence for row in selector.iter_training()) for selector in selectors]
     exclusions: list[Exclusions] = [{} for _ in domains]
     needed_counts = dict.fromkeys(range(len(domains)), sizes.train)
-    batch_size = sizes.train + MIN_SPARE_CANDIDATES
+    batch_size = min(sizes.train + MIN_SPARE_CANDIDATES, MAX_BATCH_SIZE)
     while candidates := [(d, s) for d in needed_counts for s in islice(streams[d], batch_size)]:
         causes = find_overlap_causes([sentence for _, sentence in candidates], all_readers)
         for index, (domain, sentence) in enumerate(candidates):

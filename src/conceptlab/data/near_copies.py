@@ -19,11 +19,12 @@ class NearCopyIndex:
     most one word of five, or in one of four.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *texts: str) -> None:
         self._index = RMinHashLSH(0.5, PERMUTATION_COUNT, BAND_COUNT)
         self._texts: list[list[str]] = []
         # Keyed without spaces, since punctuation can also split or join words.
         self._indices_by_letters = defaultdict[str, list[int]](list)
+        self.add(*texts)
 
     def add(self, *texts: str) -> None:
         for text in texts:

@@ -92,29 +92,25 @@ def find_overlap_causes(texts: Sequence[str], readers: HeldOutReaders) -> dict[i
     return causes
 
 
-def find_overlapping_rows(texts: Iterable[str], held_out_texts: Iterable[str]) -> set[int]:
-    """Return the indices of the `texts` that are a near-copy of a held-out text or of one of its
-    sentences, or that contain one with `MIN_CONTAINED_WORDS` words or more.
+def list_distinct_passages(texts: Iterable[str]) -> list[str]:
+    return [*dict.fromkeys(passage for text in texts for passage in list_passages(text))]
 
-    Containing boilerplate, such as a signature, does not count: it would drop a biased share of the
-    rows, or all. Boilerplate is a passage in more than `BOILERPLATE_FRACTION` of `texts`, and in
-    more than `BOILERPLATE_ROW_COUNT`.
+
+def find_containing_rows(texts: Iterable[str], passages: Iterable[str]) -> set[int]:
+    """Return the indices of the `texts` that contain a passage of `MIN_CONTAINED_WORDS` or more.
+
+    Boilerplate, such as a signature, does not count: it would drop a biased share of the rows, or
+    all. It is a passage in more than `BOILERPLATE_FRACTION` of `texts`, and in more than
+    `BOILERPLATE_ROW_COUNT`.
     """
-    near_copies, passages, seen = NearCopyIndex(), _PassageIndex(), set[str]()
-    for held_out_text in held_out_texts:
-        for passage, words in list_passages(held_out_text).items():
-            if passage not in seen:
-                seen.add(passage)
-                near_copies.add(passage)
-                passages.add(words)
-    overlapping, rows_by_passage, row_count = set[int](), defaultdict[int, list[int]](list), 0
+    index, rows_by_passage, row_count = _PassageIndex(), defaultdict[int, list[int]](list), 0
+    for passage in passages:
+        index.add(split_words(passage))
     for row_count, text in enumerate(texts, start=1):
-        if text in near_copies:
-            overlapping.add(row_count - 1)
-        for passage_index in passages.iter_matches(split_words(text)):
+        for passage_index in index.iter_matches(split_words(text)):
             rows_by_passage[passage_index].append(row_count - 1)
     limit = max(BOILERPLATE_ROW_COUNT, BOILERPLATE_FRACTION * row_count)
-    return overlapping.union(*(rows for rows in rows_by_passage.values() if len(rows) <= limit))
+    return {row for rows in rows_by_passage.values() if len(rows) <= limit for row in rows}
 
 
 def get_fingerprint(text: str) -> str:

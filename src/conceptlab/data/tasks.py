@@ -14,7 +14,7 @@ import pandas as pd
 from conceptlab.config.data import SPLITS, Labelling, Split
 from conceptlab.data.cells import clean_cell
 from conceptlab.data.near_copies import NearCopyIndex
-from conceptlab.data.overlaps import find_overlapping_rows, get_fingerprint
+from conceptlab.data.overlaps import find_containing_rows, get_fingerprint, list_distinct_passages
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.table_reader import iter_strings
 from conceptlab.data.text import (
@@ -67,10 +67,13 @@ def prepare_task(
                 size = min(size, int(len(rows) * MAX_HELD_OUT_FRACTION[split]))
                 # Each label keeps a group for training.
                 rows = rows[~rows.group.isin(rows.drop_duplicates("label", keep="last").group)]
+            if split == "train":
+                passages = list_distinct_passages(iter_row_texts(pd.concat(parts.values())))
+                held_out = NearCopyIndex(*passages)
             part, near_copy_count = _select_rows(rows, size, spool, held_out)
             overlap_count = near_copy_count
             if split == "train":
-                part, drop_counts = _drop_overlaps(part, pd.concat(parts.values()), excluded)
+                part, drop_counts = _drop_overlaps(part, passages, excluded)
                 counts.update(drop_counts)
                 overlap_count += drop_counts.total()
             if len(part) != 1 or sizes.get(split) != 1:  # one row, as requested, has one label
@@ -101,13 +104,18 @@ def find_dataset_overlaps(
     with TextSpool(scratch_directory) as spool:
         for name, table in tables:
             is_training = table.split == "train"
-            held_out[name] = [*iter_row_texts(table[~is_training])]
+            held_out[name] = list_distinct_passages(iter_row_texts(table[~is_training]))
             if name in trained:
                 spool_indices[name] = [spool.append(" ".join(c)) for c in table.texts[is_training]]
         for name, indices in spool_indices.items():
-            others = (text for other in held_out if other != name for text in held_out[other])
-            positions = find_overlapping_rows(map(spool.read, indices), others)
-            overlaps[name] = sorted(get_fingerprint(spool.read(indices[p])) for p in positions)
+            passages = {text for other in held_out if other != name for text in held_out[other]}
+            near_copies = NearCopyIndex(*passages)
+            containing = find_containing_rows(map(spool.read, indices), passages)
+            overlaps[name] = sorted(
+                get_fingerprint(text)
+                for position, text in enumerate(map(spool.read, indices))
+                if position in containing or text in near_copies
+            )
     return overlaps
 
 
@@ -118,10 +126,10 @@ def iter_row_texts(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _drop_overlaps(
-    rows: pd.DataFrame, held_out: pd.DataFrame, excluded: Collection[str]
+    rows: pd.DataFrame, passages: Iterable[str], excluded: Collection[str]
 ) -> tuple[pd.DataFrame, Counter[str]]:
     """Return the training `rows` that remain, and the drop counts by cause."""
-    positions = find_overlapping_rows(map(" ".join, rows.texts), iter_row_texts(held_out))
+    positions = find_containing_rows(map(" ".join, rows.texts), passages)
     causes, fingerprints = dict.fromkeys(positions, SHARED_SENTENCE), set(excluded)
     for position, cells in enumerate(rows.texts if fingerprints else []):
         if get_fingerprint(" ".join(cells)) in fingerprints:
