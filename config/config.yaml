@@ -154,6 +154,7 @@ catalog:
         revision: refs/convert/parquet
         data_files: {train: text/train/*.parquet}
       columns: [text] # `group` gives the label away
+      text_format: mime_json
       label_column: label
       labels: [spam, ham]
       values: [0, 1]
@@ -280,10 +281,11 @@ catalog:
       kind: stock market tweet
       paper_f1: {natural_language: 0.085, separate: 0.540, combined: 0.192}
     econ_news:
-      # The label column and its values are unconfirmed. If they differ, preparing the rows fails.
+      # Public code that loads it names the label column in two ways.
       hub: {id: dilkasithari-IT/sentiment_analysis_financial_news_data}
       columns: [combined_text]
       label_column: sentiment
+      label_column_aliases: [sentiment_score]
       labels: *two
       values: [-1, 1]
       concepts: <DOCTYPE:NEWS> <DOMAIN:ECONOMICS> <ORIGIN:MAINSTREAM_NEWS>
