@@ -43,7 +43,10 @@ def render_documents() -> tuple[str, str]:
         for upstream in job.upstream
         if not any(each.rule.startswith(HIDDEN_RULES) for each in (job, upstream))
     }
-    edges |= {"find_overlaps -> select_sentences [style=dashed]"}
+    edges |= {
+        "find_overlaps -> select_sentences [style=dashed]",
+        "find_dataset_overlaps -> prepare_dataset [style=dashed]",
+    }
     style = "rankdir=LR; node [shape=box style=rounded fontname=Helvetica]"
     return tabulate(
         rows, HEADER, "github", disable_numparse=True

@@ -18,10 +18,13 @@ from conceptlab.config.data import Hub
 from conceptlab.config.training import Model
 from conceptlab.data import hub
 from conceptlab.errors import InputError
+from conceptlab.files import write_json
+from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.pipeline import hardware, partitions
 from conceptlab.runtime import gpus, launcher
 from conceptlab.runtime.gpus import check_build_tools
 from conceptlab.runtime.request import COMPILE_CACHE_VARIABLE
+from conceptlab.runtime.session import select_nf4_form
 from conceptlab.runtime.slots import get_runtime_directory
 from conceptlab.scoring.compile_cache import share_compiled_kernels
 from helpers.model_fixtures import create_tiny_model
@@ -181,3 +184,11 @@ def test_a_group_whose_estimate_exceeds_the_time_limit_is_named(monkeypatch):
     (error,) = partitions.check_allocation([create_slurm_job(17)] * 22)
     assert "about 88 minutes" in error
     assert "`group-components` for them to 7" in error
+
+
+@pytest.mark.parametrize(
+    ("notes", "expected"), [({}, NF4_SINGLE), ({"double_quantization": True}, "nf4")]
+)
+def test_an_adapter_runs_on_the_nf4_form_that_it_was_trained_on(tmp_path, notes, expected):
+    write_json(tmp_path / "a.provenance.json", {"settings": {"quantization": "nf4"}} | notes)
+    assert (select_nf4_form([]), select_nf4_form([tmp_path])) == ("nf4", expected)

@@ -14,7 +14,7 @@ from conceptlab.files import hash_file, hash_json, read_json
 from conceptlab.modeling.adapters import read_adapter
 from conceptlab.modeling.export import split_stack
 from conceptlab.modeling.loading import load_tokenizer
-from conceptlab.modeling.quantization import NF4_SINGLE
+from conceptlab.modeling.quantization import get_trained_quantization
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.pipeline.paths import MODEL_LOCATIONS_FILE
 from conceptlab.scoring.base_model import BaseModel
@@ -57,10 +57,7 @@ class ModelArtifact:
 
     @property
     def quantization(self) -> str:
-        """The quantization of the base that this model was trained on."""
-        name = str(self.settings.get("quantization", "none"))
-        is_single = name == "nf4" and not self.provenance.get("double_quantization")
-        return NF4_SINGLE if is_single else name
+        return get_trained_quantization(self.provenance)
 
     @property
     def base(self) -> Model:

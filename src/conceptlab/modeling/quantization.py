@@ -13,6 +13,12 @@ QUANTIZATION_REMEDY = "Use the unquantized checkpoint, with `quantization: nf4` 
 NF4_SINGLE = "nf4_single"
 
 
+def get_trained_quantization(provenance: Mapping[str, Any]) -> str:
+    """Return the quantization of the base that the model of `provenance` was trained on."""
+    name = str(provenance["settings"].get("quantization", "none"))
+    return NF4_SINGLE if name == "nf4" and not provenance.get("double_quantization") else name
+
+
 def get_quantization_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `quantization_config` of a model's `config.json`, or an empty mapping."""
     text_config = config.get("text_config") or {}

@@ -15,11 +15,13 @@ from torch.nn import Module
 from conceptlab.config.tracking import Tracking
 from conceptlab.config.training import Model
 from conceptlab.data.hub import resolve_model_directory
+from conceptlab.files import read_json
 from conceptlab.modeling.adapters import read_adapter, write_adapter
 from conceptlab.modeling.architectures import estimate_size_billions
 from conceptlab.modeling.export import split_stack
 from conceptlab.modeling.loading import load_model, load_tokenizer
 from conceptlab.modeling.lora import Adapter
+from conceptlab.modeling.quantization import get_trained_quantization
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.pipeline.paths import get_live_directory
 from conceptlab.runtime.devices import initialize_gpu
@@ -27,6 +29,7 @@ from conceptlab.runtime.distributed import join_process_group
 from conceptlab.runtime.job import Job, read_model
 from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.store.provenance import PROVENANCE_SUFFIX
 from conceptlab.training.metrics import reset_throughput, summarize_throughput
 from conceptlab.training.tracking import Tracker
 
@@ -67,10 +70,11 @@ class ModelSession:
         group = join_process_group()
         if job.request.uses_gpu:
             initialize_gpu()
-        if quantization == "nf4":  # stored adapters without this note were trained without it
-            job.notes["double_quantization"] = True
         start_time = time.monotonic()
         parents = list_adapter_directories(job) if parents is None else parents
+        if quantization == "nf4":
+            quantization = select_nf4_form(parents)
+            job.notes["double_quantization"] = quantization == "nf4"
         directory, adapters = split_stack(resolve_model_directory(self._model), parents)
         self.encoder = load_encoder(self._model)
         # A parent with full weights is identified by its key, which no other job shares.
@@ -145,6 +149,12 @@ class ModelSession:
 
 def _format_fields(fields: dict[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in fields.items() if value is not None)
+
+
+def select_nf4_form(parents: Sequence[Path]) -> str:
+    """An adapter runs on the base that it was trained on, with or without double quantization."""
+    paths = (path for parent in parents for path in parent.glob(f"*{PROVENANCE_SUFFIX}"))
+    return next((get_trained_quantization(read_json(path)) for path in paths), "nf4")
 
 
 def list_adapter_directories(job: Job) -> list[Path]:

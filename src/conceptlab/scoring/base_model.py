@@ -68,7 +68,9 @@ class BaseModel:
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> Self:
         load = partial(load_model, directory, quantization, dtype_name, on_cpu=group.size > 1)
-        can_stay_quantized = quantization == "nf4" and torch.cuda.is_available() and group.size == 1
+        can_stay_quantized = (
+            quantization != "none" and torch.cuda.is_available() and group.size == 1
+        )
         load_quantized = partial(load, keep_quantized=True) if can_stay_quantized else None
         model = None
         with suppress(*[torch.OutOfMemoryError] * can_stay_quantized):
