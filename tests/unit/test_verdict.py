@@ -8,6 +8,8 @@ import pytest
 from scipy import stats
 
 from conceptlab.report import verdict
+from conceptlab.report.comparison import compare_variants
+from conceptlab.report.results import Results
 from conceptlab.report.sweep import SweepSummary
 from conceptlab.statistics.comparisons import ComparisonFamily
 from conceptlab.statistics.intervals import Estimate
@@ -75,6 +77,17 @@ def test_the_p_values_of_many_comparisons_need_few_margins_each(monkeypatch):
     monkeypatch.setattr(family, "_compute_step_margins", count_margins)
     assert 0.2 < (family.compute_p_values() < 0.05).mean() < 0.8
     assert sum(counts) < 100 * len(estimates)
+
+
+def test_a_scored_test_set_without_pairs_is_too_little_data_and_not_a_missing_job():
+    plan, results = build_plan(3, metrics=["concept_ranking"], ranked_sources=["s"]), Results({})
+    assert {each.verdict for each in compare_variants(plan, {"": results})} == {None}
+    results.provenance_records.append(
+        {"rule": "score_concept_ranking", "wildcards": {"domain": "b"}}
+    )
+    table = verdict.build_tables(plan, results)[0]
+    assert set(table.frame.verdict) == {"too little data"}
+    assert "b/s has no two targets" in table.caption
 
 
 def test_each_seeds_values_are_those_of_its_own_rows():

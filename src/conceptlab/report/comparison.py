@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from conceptlab.report.metrics import METRICS, Metric, read_observations
+from conceptlab.report.metrics import METRICS, Metric, list_empty_strata, read_observations
 from conceptlab.report.results import Plan, Results
 from conceptlab.statistics.comparisons import MIN_GROUPS, ComparisonFamily
 from conceptlab.statistics.intervals import Estimate, MeanTerms, split_mean
@@ -84,6 +84,7 @@ def compare_variants(
     comparisons = []
     for name in (name for name in plan.metrics if METRICS[name].list_cells(plan)):
         measurements, diverged = {}, set()
+        empty = {point: list_empty_strata(name, plan, each) for point, each in results.items()}
         for point, each in results.items():
             diverged |= {(point, v) for v in each.list_diverged_variants(METRICS[name].needs_tasks)}
             for variant, rows in read_observations(name, plan, each).groupby("variant"):
@@ -98,6 +99,11 @@ def compare_variants(
             comparison.diverged = tuple(side for side in sides if side in diverged)
             if comparison.diverged:
                 comparison.verdict, comparison.reason = DIVERGED, "a loss or score is not finite"
+            elif empty[point]:
+                comparison.verdict = TOO_LITTLE_DATA
+                comparison.reason = (
+                    f"{empty[point][0]} has no two targets that can swap substitutes"
+                )
             elif own and other and own.groups_hash == other.groups_hash:
                 _estimate_change(comparison, own, other)
             comparisons.append(comparison)

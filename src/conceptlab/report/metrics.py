@@ -186,6 +186,18 @@ def read_observations(name: str, plan: Plan, results: Results) -> pd.DataFrame:
     return _scale_swap_deviations(plan, rows) if name == "concept_ranking" else rows
 
 
+def list_empty_strata(name: str, plan: Plan, results: Results) -> list[str]:
+    """Return the test sets that were scored but have no row, since no target had a partner."""
+    if name != "concept_ranking":
+        return []
+    jobs = (r for r in results.provenance_records if r.get("rule") == "score_concept_ranking")
+    domains = {job["wildcards"]["domain"] for job in jobs if not job.get("diverged")}
+    scored = {f"{domain}/{source}" for domain, source in product(domains, plan.ranked_sources)}
+    rows = results.read_rows("ranking")[["domain", "source"]].drop_duplicates()
+    found = {f"{domain}/{source}" for domain, source in rows.itertuples(index=False)}
+    return [stratum for _, stratum in METRICS[name].list_cells(plan) if stratum in scored - found]
+
+
 def build_tables(plan: Plan, results: Results) -> list[Table]:
     return [
         _build_ranking_table(plan, results),
