@@ -249,7 +249,10 @@ class Pipeline:
         print(summary.describe(), end="", file=sys.stderr)
 
     def _freeze_config(self) -> None:
-        frozen = {"config": self.study.model_dump(mode="json"), "tasks": self.grid.tasks}
+        frozen: dict[str, Any] = {
+            "config": self.study.model_dump(mode="json"),
+            "tasks": self.grid.tasks,
+        }
         frozen["failed_tasks"] = self.failed_tasks
         frozen["has_failed_datasets"] = self._has_failed_datasets
         write_json(self._run_directory / "run.json", self._frozen | frozen)

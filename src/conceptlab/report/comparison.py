@@ -65,7 +65,11 @@ class Comparison:
         """Return the variant's value, the baseline's and the change, by ascending seed."""
         metric = METRICS[self.metric]
         return [
-            (*map(metric.convert_value, (own, baseline)), metric.convert_change(own - baseline))
+            (
+                metric.convert_value(own),
+                metric.convert_value(baseline),
+                metric.convert_change(own - baseline),
+            )
             for own, baseline in zip(*(m.terms.by_seed for m in self.measurements), strict=True)
         ]
 

@@ -63,7 +63,8 @@ def build_sparse_mask(first: Tensor, stop: Tensor, query_count: int) -> SparseMa
     for matrix in (blocks, blocks.T.contiguous()):
         indices = matrix.argsort(dim=-1, descending=True, stable=True)
         tables += [matrix.sum(-1)[None, None].int(), indices[None, None].int()]
-    return SparseMask(first, stop, *tables)
+    kv_counts, kv_indices, q_counts, q_indices = tables
+    return SparseMask(first, stop, kv_counts, kv_indices, q_counts, q_indices)
 
 
 def _attend_sparse(
