@@ -12,6 +12,7 @@ import pandas as pd
 from benchmarks import baselines, inputs
 from benchmarks.harness import Comparison, Work, run_in_child
 from benchmarks.post_training import build_unweighted_examples, list_losses
+from conceptlab.components.spans import Span
 from conceptlab.config.data import TaskRows
 from conceptlab.config.training import FineTuning, Model
 from conceptlab.data.hub import resolve_model_directory
@@ -21,7 +22,6 @@ from conceptlab.downstream.prompts import PromptEncoder, PromptTemplate
 from conceptlab.files import hash_json
 from conceptlab.modeling.adapters import write_adapter
 from conceptlab.modeling.export import export_merged
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.training.trainer import Trainer, sample_batch_indices
 
 TASKS = [

@@ -19,17 +19,17 @@ import pandas as pd
 import torch
 
 from conceptlab.config.training import FineTuning, Lora, PostTraining, Variant
+from conceptlab.devices.selection import initialize_gpu
 from conceptlab.downstream.classification import classify
 from conceptlab.downstream.fine_tuning import fine_tune
 from conceptlab.downstream.prompts import PromptEncoder, PromptTemplate
 from conceptlab.files import flush_to_disk, hash_file
 from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, read_adapter, write_adapter
 from conceptlab.modeling.loading import load_tokenizer
+from conceptlab.modeling.sentences import Sentence, Target
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.objectives import build_examples
-from conceptlab.ncp.sentences import Sentence, Target
-from conceptlab.runtime.devices import initialize_gpu
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.training.metrics import reset_throughput, summarize_throughput
 from conceptlab.training.trainer import Trainer, create_epoch_batches
 
@@ -52,7 +52,9 @@ class Timer:
         return time.perf_counter()
 
 
-def run_job(base: BaseModel, encoder: Encoder, name: str, job: Any, parent: Path) -> dict[str, Any]:
+def run_job(
+    base: ResidentModel, encoder: Encoder, name: str, job: Any, parent: Path
+) -> dict[str, Any]:
     timer, result = Timer(), {}
     reset_throughput(base)
     validate = timer.measure("validate")(Trainer.validate)
@@ -112,7 +114,7 @@ def main() -> None:
         initialize_gpu()
         total = torch.cuda.get_device_properties(0).total_memory
         torch.cuda.set_per_process_memory_fraction(min(1.0, (args.gigabytes or 1e9) * 1e9 / total))
-    base = BaseModel.load(args.model, "nf4", compile_on_gpu=True)
+    base = ResidentModel.load(args.model, "nf4", compile_on_gpu=True)
     encoder = Encoder(load_tokenizer(args.model))
     print(f"loaded after {time.perf_counter() - START_TIME:.1f} s", flush=True)
     base.create_scorer()

@@ -11,18 +11,19 @@ import torch
 import yaml
 
 import conceptlab
-from conceptlab.concepts.sources.file import read_entries
+from conceptlab.components.spans import Span
+from conceptlab.concepts.set_files import read_entries
 from conceptlab.config.data import LabelledData, Sentences
 from conceptlab.config.study import Study, load_study
 from conceptlab.config.training import Lora
 from conceptlab.data.tasks import prepare_task
 from conceptlab.modeling.loading import load_model, load_tokenizer
 from conceptlab.modeling.lora import Adapter
+from conceptlab.modeling.sentences import Sentence, attach_sets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.sentences import Sentence, attach_sets
 from conceptlab.pipeline.workflow import read_config
-from conceptlab.scoring.base_model import BaseModel
-from conceptlab.scoring.prefix_tree import Span, build_tree
+from conceptlab.scoring.prefix_tree import build_tree
+from conceptlab.scoring.resident_model import ResidentModel
 
 ROOT = Path(__file__).parents[1]
 DOMAINS = {"YouTube": "youtube", "arXiv": "arxiv"}  # short and long sentences
@@ -63,10 +64,10 @@ def load_warm_model(name: str, quantization: str = "none") -> Any:
     return warm_up(load_model(name, quantization))
 
 
-def load_trainable(name: str, config: Lora) -> tuple[BaseModel, Adapter]:
+def load_trainable(name: str, config: Lora) -> tuple[ResidentModel, Adapter]:
     import bitsandbytes  # noqa: F401  # PEFT imports it while a baseline is set up, also untimed
 
-    base = BaseModel(load_warm_model(name))
+    base = ResidentModel(load_warm_model(name))
     return base, base.layout.create_adapter(config, 0)
 
 

@@ -45,7 +45,7 @@ def prepare_large_corpus(path: Path) -> None:
         )
 
 
-def bind_work(function: Callable[[Path], object], path: Path) -> Callable[[], bool]:
+def create_benchmark(function: Callable[[Path], object], path: Path) -> Callable[[], bool]:
     return lambda: function(path) is None
 
 
@@ -59,7 +59,7 @@ def main() -> None:
             path = Path(directory, name)
             for row_count in (size, 10 * size):
                 run_in_child(partial(write_rows, path, row_count, word_count))
-                runs = [measure(partial(bind_work, f, path)) for f in (prepare, pd.read_csv)]
+                runs = [measure(partial(create_benchmark, f, path)) for f in (prepare, pd.read_csv)]
                 cells = (
                     c for run in runs for c in (f"{run.seconds:.1f}", f"{run.peak_bytes / 1e9:.2f}")
                 )

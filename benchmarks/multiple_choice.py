@@ -12,7 +12,7 @@ from lm_eval.models.huggingface import HFLM
 
 from benchmarks import baselines, inputs
 from benchmarks.harness import Comparison, Work
-from conceptlab.evaluation.harness import ScorerLM, create_task_manager, evaluate_task
+from conceptlab.integrations.harness import ScorerLM, create_task_manager, evaluate_task
 from conceptlab.scoring.scorer import Scorer
 
 # For each task: its documents, and their text. Each choice has several tokens.

@@ -9,12 +9,13 @@ import torch
 
 from benchmarks import baselines, inputs
 from benchmarks.harness import Comparison, Work
+from conceptlab.components.spans import Span
+from conceptlab.components.terms import Term
 from conceptlab.config.training import PostTraining, Variant
+from conceptlab.modeling.sentences import Sentence, encode_targets
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.objectives import build_examples
-from conceptlab.ncp.sentences import Sentence, encode_targets
-from conceptlab.scoring.prefix_tree import Span
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.trainer import Example, Trainer, run_forward_backward
 
 SETTINGS = PostTraining()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from conceptlab.runtime.devices import select_device_and_dtype
+from conceptlab.devices.selection import select_device_and_dtype
 
 TINY = {
     "vocab_size": 2048,

@@ -21,9 +21,9 @@ from conceptlab.config.training import FineTuning, Lora, PostTraining, Variant
 from conceptlab.downstream.classification import classify
 from conceptlab.downstream.fine_tuning import fine_tune
 from conceptlab.evaluation.perplexity import score_sentences
+from conceptlab.modeling.sentences import Sentence, Target
 from conceptlab.ncp.objectives import build_examples
 from conceptlab.ncp.post_training import post_train
-from conceptlab.ncp.sentences import Sentence, Target
 from conceptlab.scoring.scorer import Scorer
 
 WORDS_PER_SENTENCE, WORDS_PER_TARGET = 16, 5

@@ -11,7 +11,7 @@ def main() -> int:
     assert spec and spec.loader
     sys.modules["conceptlab"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["conceptlab"])
-    from conceptlab.runtime import launcher
+    from conceptlab.execution import launcher
 
     return launcher.main([sys.executable, *sys.argv[:2]], sys.argv[2:])
 

@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from conceptlab.concepts.api import concept_sets
     from conceptlab.concepts.targets import find_targets
-    from conceptlab.ncp.api import concept_loss
-    from conceptlab.scoring.api import score
+    from conceptlab.integrations.concept_loss import concept_loss
+    from conceptlab.integrations.concept_sets import concept_sets
+    from conceptlab.integrations.score import score
 
 __version__ = "0.1.0"
 __all__ = ["concept_loss", "concept_sets", "find_targets", "score"]
 
 # Imported on first use, so that planning a workflow loads no torch.
 _MODULES = {
-    "concept_loss": "ncp.api",
-    "concept_sets": "concepts.api",
+    "concept_loss": "integrations.concept_loss",
+    "concept_sets": "integrations.concept_sets",
     "find_targets": "concepts.targets",
-    "score": "scoring.api",
+    "score": "integrations.score",
 }
 
 

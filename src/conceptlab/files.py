@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -90,3 +90,9 @@ def hash_json(value: Any) -> str:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remove_empty_directories(root: Path) -> None:
+    for directory, _, _ in os.walk(root, topdown=False):
+        with suppress(OSError):
+            Path(directory).rmdir()

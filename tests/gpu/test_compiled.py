@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
+from conceptlab.components.spans import Span
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.config.training import Lora, Optimization
+from conceptlab.devices.memory import MAX_GRAPHED_NODES
+from conceptlab.devices.selection import initialize_gpu
 from conceptlab.modeling import loading
-from conceptlab.modeling.memory import MAX_GRAPHED_NODES
-from conceptlab.runtime.devices import initialize_gpu
-from conceptlab.scoring.base_model import BaseModel
-from conceptlab.scoring.prefix_tree import Span
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.training.trainer import Trainer
 from helpers.adapters import (
     assert_equal_to_peft,
@@ -34,7 +34,7 @@ def gpu():
 
 @pytest.fixture(scope="module")
 def base(model_directory):
-    return BaseModel.load(model_directory, "nf4", compile_on_gpu=True)
+    return ResidentModel.load(model_directory, "nf4", compile_on_gpu=True)
 
 
 def sample_steps(count):
@@ -46,7 +46,7 @@ def sample_steps(count):
 @pytest.mark.parametrize("model_type", ["llama", "gpt2", "gemma2"])
 def test_fp32_equals_peft(tmp_path, tokenizer, model_type):
     model = create_tiny_model(model_type, **ARCHITECTURE_OPTIONS.get(model_type, {}))
-    base = BaseModel(model.requires_grad_(False).cuda(), "inductor")
+    base = ResidentModel(model.requires_grad_(False).cuda(), "inductor")
     (parent, child), reference = create_stack(base, tmp_path)
     scorer = base.create_scorer([parent], child)
     assert base.backend_description == "compiled"
@@ -72,7 +72,7 @@ def test_concept_embeddings_get_the_uncompiled_gradient():
     spans = [Span((0, -1, -2, *span.tokens), 3) for span in sample_spans(0)]
     table = ConceptTable({"<A:B>": torch.randn(2, 64)}, "concatenation").cuda()
     model = create_tiny_model("gpt2").requires_grad_(False).cuda()
-    bases = BaseModel(model, "inductor"), BaseModel(model)
+    bases = ResidentModel(model, "inductor"), ResidentModel(model)
     actual, expected = (
         differentiate_scorer(base.create_scorer(extra_inputs=table), spans) for base in bases
     )
@@ -87,7 +87,7 @@ def test_the_same_seed_gives_the_same_adapter_resumed_or_not(
 ):
     if is_quantized:
         monkeypatch.setattr(loading, "can_dequantize", lambda model: False)
-        base = BaseModel.load(model_directory, "nf4", compile_on_gpu=True)
+        base = ResidentModel.load(model_directory, "nf4", compile_on_gpu=True)
     steps, parent = sample_steps(7), create_random_adapter(base.layout, Lora(), 1)
     config = Optimization(learning_rate=1e-2, validate_every=2, optimizer=optimizer, keep="best")
 
@@ -125,7 +125,7 @@ def create_wide_base():
     """Its activations take about 0.2 MB a node, so that the allocator's rounding is small."""
     options = {"hidden_size": 512, "intermediate_size": 4096, "num_hidden_layers": 8}
     model = create_tiny_model("llama", initializer_range=0.02, **options)
-    return BaseModel(model.requires_grad_(False).cuda().bfloat16(), "inductor")
+    return ResidentModel(model.requires_grad_(False).cuda().bfloat16(), "inductor")
 
 
 def test_graphs_of_all_buckets_share_one_pool_that_can_be_released():
@@ -145,7 +145,7 @@ def test_graphs_of_all_buckets_share_one_pool_that_can_be_released():
 
 
 def test_failed_capture_continues_uncompiled(tmp_path, monkeypatch):
-    base = BaseModel(create_tiny_model("llama").requires_grad_(False).cuda(), "inductor")
+    base = ResidentModel(create_tiny_model("llama").requires_grad_(False).cuda(), "inductor")
     (parent, child), reference = create_stack(base, tmp_path)
     scorer = base.create_scorer([parent], child)
     run_bucket = scorer.backend._run_bucket
@@ -158,7 +158,7 @@ def test_failed_capture_continues_uncompiled(tmp_path, monkeypatch):
 
 
 def test_out_of_memory_ends_with_quantized_weights(tmp_path, model_directory):
-    base = BaseModel.load(model_directory, "nf4", compile_on_gpu=True)
+    base = ResidentModel.load(model_directory, "nf4", compile_on_gpu=True)
     adapter, spans = create_random_adapter(base.layout, Lora(), 1), sample_spans(0, 30)
     scorer = base.create_scorer([], adapter)
     expected = differentiate_scorer(scorer, spans)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
+from conceptlab.components.spans import Span
 from conceptlab.conem.probes import train_probes
 from conceptlab.config.conem import Probes
 from conceptlab.config.training import FineTuning, Lora
@@ -11,7 +12,6 @@ from conceptlab.downstream.fine_tuning import fine_tune
 from conceptlab.downstream.prompts import PromptEncoder
 from conceptlab.modeling import loading
 from conceptlab.modeling.loading import load_model
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.scoring.self_check import VERIFIED_MODEL_TYPES
 from helpers.adapters import compute_relative_error

@@ -4,9 +4,9 @@ import copy
 
 import torch
 
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Lora
 from conceptlab.modeling.adapters import write_adapter
-from conceptlab.scoring.scorer import Term
 from helpers.model_fixtures import create_random_adapter, load_peft_stack
 from helpers.reference import assert_close, list_trainable, pop_gradients, score_separately
 

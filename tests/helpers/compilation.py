@@ -8,8 +8,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 
 from conceptlab.scoring import compilation, flex_attention
-from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.cuda_graphs import GraphCache
+from conceptlab.scoring.resident_model import ResidentModel
 from helpers.model_fixtures import ARCHITECTURE_OPTIONS, create_tiny_model
 
 
@@ -61,4 +61,4 @@ class CpuRecorder:
 def create_base(model_type, compiler, dtype=torch.float32, **options):
     model = create_tiny_model(model_type, **ARCHITECTURE_OPTIONS.get(model_type, {}) | options)
     stored = copy.deepcopy(model.requires_grad_(False).to(dtype))
-    return BaseModel(model, compiler, load_quantized=lambda: stored)
+    return ResidentModel(model, compiler, load_quantized=lambda: stored)

@@ -4,7 +4,7 @@ import random
 
 import torch
 
-from conceptlab.scoring.prefix_tree import Span
+from conceptlab.components.spans import Span
 from conceptlab.scoring.scorer import Scorer
 
 

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from conceptlab.ncp.sentences import Sentence, Target
+from conceptlab.modeling.sentences import Sentence, Target
 
 
 def parse_targets(*marked):

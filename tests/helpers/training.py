@@ -1,6 +1,6 @@
 """Random training batches, and their interruption."""
 
-from conceptlab.scoring.scorer import Term
+from conceptlab.components.terms import Term
 from conceptlab.training.trainer import Example
 from helpers.reference import sample_spans
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from conceptlab.components.spans import Span
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.errors import InputError
 from conceptlab.modeling.export import export_merged
 from conceptlab.modeling.loading import load_model
-from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.decoding import DecodeRequest, decode_options
-from conceptlab.scoring.prefix_tree import Span
+from conceptlab.scoring.resident_model import ResidentModel
 from helpers.adapters import assert_equal_to_peft, create_stack, differentiate_scorer
 from helpers.architectures import create_any_model
 from helpers.reference import assert_close, sample_spans, score_separately
@@ -47,9 +47,9 @@ def test_scores_and_gradients_equal_separate_passes_or_the_model_is_refused(tmp_
         pytest.skip(f"no tiny config: {error!r:.150}")
     if model_type in REFUSED:
         with pytest.raises(InputError, match="causal"):
-            BaseModel(model)
+            ResidentModel(model)
         return
-    base = BaseModel(model)
+    base = ResidentModel(model)
     (adapter,), reference = create_stack(base, tmp_path, ranks=[2])
     scorer = base.create_scorer([], adapter, token_budget=60)
     print("BACKEND", model_type, base.backend_description)
@@ -59,7 +59,7 @@ def test_scores_and_gradients_equal_separate_passes_or_the_model_is_refused(tmp_
 @pytest.mark.parametrize(("model_type", "options", "backend"), FAMILIES)
 def test_a_family_trains_decodes_and_exports(tmp_path, model_type, options, backend):
     create_any_model(model_type, **options).save_pretrained(tmp_path / "base")
-    base, spans = BaseModel.load(tmp_path / "base"), sample_ordinary_spans(1, 8)
+    base, spans = ResidentModel.load(tmp_path / "base"), sample_ordinary_spans(1, 8)
     (parent, child), reference = create_stack(base, tmp_path)
     scorer = base.create_scorer([parent], child, token_budget=40)
     assert base.backend_description == backend
@@ -86,7 +86,7 @@ def test_a_family_trains_decodes_and_exports(tmp_path, model_type, options, back
 
 @pytest.mark.parametrize(("model_type", "options", "backend"), FAMILIES)
 def test_a_family_takes_concept_embeddings(model_type, options, backend):
-    base = BaseModel(create_any_model(model_type, **options))
+    base = ResidentModel(create_any_model(model_type, **options))
     embedding = base.model.get_input_embeddings()(torch.tensor([0]))  # the id of an extra token
     table = ConceptTable({"<A:B>": embedding}, "concatenation")
     scorer, tails = base.create_scorer(extra_inputs=table), [(6, 7, 8), (6, 9), (10, 11, 12, 13)]
@@ -104,4 +104,4 @@ def test_a_family_takes_concept_embeddings(model_type, options, backend):
 )
 def test_a_bidirectional_model_is_refused(model_type, options):
     with pytest.raises(InputError, match="causal"):
-        BaseModel(create_any_model(model_type, **options))
+        ResidentModel(create_any_model(model_type, **options))

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from conceptlab.components.spans import Span
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.modeling.lora import LoraLayout
 from conceptlab.scoring.compilation import CompiledBackend
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 from helpers.adapters import assert_equal_to_peft, create_stack, differentiate_scorer
 from helpers.compilation import create_base

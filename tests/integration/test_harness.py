@@ -6,7 +6,7 @@ import pytest
 from lm_eval.models.huggingface import HFLM
 
 from conceptlab.errors import InputError
-from conceptlab.evaluation import harness
+from conceptlab.integrations import harness
 from conceptlab.scoring.scorer import Scorer
 from helpers.harness_tasks import write_harness_tasks
 from helpers.model_fixtures import create_tiny_model

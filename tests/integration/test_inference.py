@@ -17,7 +17,7 @@ from conceptlab.cli import main
 from conceptlab.modeling.export import export_adapter, export_merged
 from conceptlab.modeling.loading import load_model
 from conceptlab.report.model_card import _render_loading_code
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from helpers.adapters import create_stack
 from helpers.model_fixtures import (
     ROOT,
@@ -167,7 +167,7 @@ def test_any_stack_exports_with_the_same_logits(
     tmp_path, tokenizer, monkeypatch, model_type, quantization
 ):
     base = save_model(tmp_path / "base", tokenizer, model_type=model_type)
-    model = create_stack(BaseModel.load(base, quantization), tmp_path)[1]
+    model = create_stack(ResidentModel.load(base, quantization), tmp_path)[1]
     stack = [tmp_path / "adapter0", tmp_path / "adapter1"]
     export_merged(base, quantization, stack, tmp_path / "merged")
     export_adapter(stack, tmp_path / "adapter", str(base))

@@ -198,7 +198,7 @@ def test_notes_beside_a_model_and_a_moved_model(finished, model_directory, tmp_p
 
 
 def test_the_dtype_in_code_or_config(finished):
-    devices = finished.directory / "src/conceptlab/runtime/devices.py"
+    devices = finished.directory / "src/conceptlab/devices/selection.py"
     with edit_file(devices, lambda text: text.replace('"bfloat16" if', '"float16" if')):
         by_code = count_computed(finished.plan())
     by_config = count_computed(finished.plan(changes={"compute": {"dtype": "bfloat16"}}))

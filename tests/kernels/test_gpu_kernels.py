@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from conceptlab.modeling.memory import ModelShape
+from conceptlab.devices.memory import ModelShape
 from helpers.activations import LLAMA_3_8B
 from helpers.model_fixtures import ROOT
 

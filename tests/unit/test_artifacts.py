@@ -10,9 +10,9 @@ import pytest
 from conceptlab.cli import app, main
 from conceptlab.cli.planning import build_snakemake_arguments
 from conceptlab.errors import InputError
+from conceptlab.execution.slots import claim_gpus
 from conceptlab.files import hash_file, write_json
-from conceptlab.runtime.job_log import read_log_state
-from conceptlab.runtime.slots import claim_gpus
+from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.store import code, digests
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.digests import DigestCache
@@ -145,7 +145,7 @@ def test_log_states(tmp_path, monkeypatch, host, is_alive, age, last_line, expec
     path = tmp_path / "job.log"
     path.write_text(f"Started key=k host={host or socket.gethostname()} pid=1\n{last_line}\n")
     os.utime(path, (time.time() - age,) * 2)
-    monkeypatch.setattr("conceptlab.runtime.job_log.is_alive", lambda pid: is_alive)
+    monkeypatch.setattr("conceptlab.pipeline.job_log.is_alive", lambda pid: is_alive)
     assert read_log_state(path, "k") == expected
     assert read_log_state(path, "another") is None
 
@@ -154,7 +154,7 @@ def test_a_job_that_ends_while_its_state_is_read_has_not_failed(tmp_path, monkey
     path = tmp_path / "job.log"
     path.write_text(f"Started key=k host={socket.gethostname()} pid=1\n")
     monkeypatch.setattr(
-        "conceptlab.runtime.job_log.is_alive", lambda pid: append_text(path, "Finished.\n")
+        "conceptlab.pipeline.job_log.is_alive", lambda pid: append_text(path, "Finished.\n")
     )
     assert read_log_state(path, "k") == "finished"
 

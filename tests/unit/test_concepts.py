@@ -13,9 +13,9 @@ from conceptlab.concepts.generation import generate_replies
 from conceptlab.concepts.replies import LIST_PATTERN, parse_reply
 from conceptlab.concepts.sets import build_sets
 from conceptlab.concepts.slots import Slot
-from conceptlab.concepts.sources import llm
 from conceptlab.config.concepts import SYSTEM_PROMPT, LlmSource, Sets
 from conceptlab.errors import InputError
+from conceptlab.sources import llm
 from helpers.model_fixtures import (
     SHARED,
     needs_shared,

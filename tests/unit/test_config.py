@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from conceptlab.config.reference import render_reference
 from conceptlab.errors import InputError
-from conceptlab.runtime.environments import get_vllm_python
+from conceptlab.pipeline.environments import get_vllm_python
 from helpers.configs import load_preset
 from helpers.model_fixtures import ROOT
 

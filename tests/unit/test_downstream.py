@@ -4,11 +4,11 @@ import torch
 
 from conceptlab.config.training import FineTuning, Lora
 from conceptlab.downstream.fine_tuning import fine_tune
-from conceptlab.downstream.metrics import summarize_predictions
 from conceptlab.downstream.prompts import PromptEncoder, PromptTemplate
 from conceptlab.modeling.loading import load_model, load_tokenizer
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.statistics.classification import summarize_predictions
 from helpers.model_fixtures import add_peft_lora, create_tiny_model
 from helpers.reference import score_naively, tokenize_naively
 from helpers.tasks import LABELS, ROWS, TEMPLATE, assert_equal_to_generate

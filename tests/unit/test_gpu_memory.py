@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from conceptlab.modeling.lora import LoraWeights
-from conceptlab.modeling.memory import (
+from conceptlab.components.spans import Span
+from conceptlab.devices.memory import (
     MAX_DEQUANTIZED_MEMORY_FRACTION,
     MAX_GRAPHED_NODES,
     ModelShape,
 )
+from conceptlab.modeling.lora import LoraWeights
 from conceptlab.scoring.backend import ForwardOptions, TreeBackend, select_all_nodes
 from conceptlab.scoring.decoding import CACHE_BUDGET_FACTOR
-from conceptlab.scoring.prefix_tree import Span, build_tree
+from conceptlab.scoring.prefix_tree import build_tree
 from helpers.activations import LLAMA_3_8B, RANK, count_saved_bytes, create_fake_model
 
 SHAPE = ModelShape.from_config(LLAMA_3_8B)

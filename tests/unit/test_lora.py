@@ -9,7 +9,7 @@ from conceptlab.modeling import loading, lora
 from conceptlab.modeling.adapters import read_adapter, write_adapter
 from conceptlab.modeling.loading import load_model
 from conceptlab.modeling.lora import LoraLayout
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.trainer import Trainer
 from helpers.adapters import assert_equal_to_peft, create_stack
@@ -42,7 +42,10 @@ def test_a_stack_equals_pefts_and_leaves_the_base_unchanged(
     tmp_path, monkeypatch, model_type, is_merged
 ):
     monkeypatch.setattr(lora, "MAX_MERGED_PARAMETERS", 10**9 * is_merged)
-    base, spans = BaseModel(create_tiny_model(model_type).requires_grad_(False)), sample_spans(0)
+    base, spans = (
+        ResidentModel(create_tiny_model(model_type).requires_grad_(False)),
+        sample_spans(0),
+    )
     before = base.create_scorer().score_spans(spans)
     (parent, child), reference = create_stack(base, tmp_path)
     parent = read_adapter(base.layout, tmp_path / "adapter0")
@@ -69,7 +72,7 @@ def test_a_stack_starts_as_its_parent_and_trains_only_the_new_adapter(
 ):
     if is_quantized:
         keep_quantized(monkeypatch)
-    base, spans = BaseModel.load(model_directory, quantization), sample_spans(0)
+    base, spans = ResidentModel.load(model_directory, quantization), sample_spans(0)
     assert any(type(m).__name__ == "Linear4bit" for m in base.model.modules()) == is_quantized
     assert len(base.layout.projections) == 2 * 7
     parent = create_random_adapter(base.layout, Lora(), seed=0)

@@ -13,7 +13,7 @@ from conceptlab.files import read_json, write_json
 from conceptlab.modeling.export import export_merged
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.modeling.validation import check_model_directory
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from helpers.adapters import create_stack
 from helpers.model_fixtures import create_tiny_model, save_model, train_tokenizer
 from helpers.reference import assert_close, sample_spans, score_separately
@@ -62,7 +62,7 @@ def test_a_prequantized_base_exports_with_its_own_scores(tmp_path, model_directo
     AutoModelForCausalLM.from_pretrained(model_directory, **options).save_pretrained(
         tmp_path / "base"
     )
-    base, spans = BaseModel.load(tmp_path / "base", quantization), sample_spans(0)
+    base, spans = ResidentModel.load(tmp_path / "base", quantization), sample_spans(0)
     reference = create_stack(base, tmp_path, ranks=[4])[1]
     export_merged(tmp_path / "base", quantization, [tmp_path / "adapter0"], tmp_path / "merged")
     merged = AutoModelForCausalLM.from_pretrained(tmp_path / "merged")

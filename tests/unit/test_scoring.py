@@ -5,16 +5,18 @@ import pytest
 import torch
 
 import conceptlab
+from conceptlab.components.spans import Span
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Lora
+from conceptlab.devices import selection as devices
 from conceptlab.errors import InputError
 from conceptlab.modeling.loading import load_model
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.runtime import devices
 from conceptlab.scoring import lm_head
 from conceptlab.scoring.decoding import DecodeRequest, decode_options
 from conceptlab.scoring.packing import split_into_packs
-from conceptlab.scoring.prefix_tree import Span, build_tree
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.prefix_tree import build_tree
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.scoring.self_check import VERIFIED_MODEL_TYPES
 from helpers.model_fixtures import (
     ARCHITECTURE_OPTIONS,

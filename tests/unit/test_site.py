@@ -17,15 +17,15 @@ from conceptlab.config.concepts import LlmSource
 from conceptlab.config.data import Hub
 from conceptlab.config.training import Model
 from conceptlab.data import hub
+from conceptlab.devices import gpus
+from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, check_build_tools
 from conceptlab.errors import InputError
+from conceptlab.execution import launcher
+from conceptlab.execution.session import select_nf4_form
+from conceptlab.execution.slots import get_runtime_directory
 from conceptlab.files import write_json
 from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.pipeline import hardware, partitions
-from conceptlab.runtime import gpus, launcher
-from conceptlab.runtime.gpus import check_build_tools
-from conceptlab.runtime.request import COMPILE_CACHE_VARIABLE
-from conceptlab.runtime.session import select_nf4_form
-from conceptlab.runtime.slots import get_runtime_directory
 from conceptlab.scoring.compile_cache import share_compiled_kernels
 from helpers.model_fixtures import create_tiny_model
 from helpers.services import serve_chat_model

@@ -10,11 +10,11 @@ from wordfreq import zipf_frequency
 import conceptlab
 from conceptlab.concepts import gold, lexicon, ranking
 from conceptlab.concepts.generation import _build_chat
-from conceptlab.concepts.sources import rerank
 from conceptlab.config.concepts import LlmSource
 from conceptlab.config.evidence import Gold
 from conceptlab.errors import InputError
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.sources import rerank
 from helpers.model_fixtures import SHARED, create_tiny_model, needs_shared, read_example_lines
 from helpers.reference import score_naively
 from helpers.sentences import parse_targets

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from conceptlab.errors import InputError
+from conceptlab.execution.job import StaleRequestError, execute_request
 from conceptlab.files import get_file_format, hash_file
 from conceptlab.pipeline.libraries import select_libraries
+from conceptlab.pipeline.request import JobRequest
 from conceptlab.pipeline.stage import ScoringConfig, StageConfig
-from conceptlab.runtime.job import StaleRequestError, execute_request
-from conceptlab.runtime.request import JobRequest
 from conceptlab.store.artifacts import ArtifactStore
 from conceptlab.store.garbage import find_garbage, find_unneeded_checkpoints
 from conceptlab.store.libraries import resolve_versions

@@ -11,11 +11,11 @@ from conceptlab.config.sweep import expand_sweep, group_competing_points
 from conceptlab.errors import DivergenceError, InputError
 from conceptlab.evaluation.perplexity import score_sentences
 from conceptlab.evaluation.similarity import compare_sentences
+from conceptlab.execution.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.files import write_json
 from conceptlab.report.backends import describe_mixed_backends
 from conceptlab.report.results import Results
 from conceptlab.report.sweep import SweepSummary
-from conceptlab.runtime.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.scoring.scorer import Scorer
 from helpers.configs import load_preset
 from helpers.model_fixtures import create_tiny_model

@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Lora, Optimization
 from conceptlab.errors import InputError
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.trainer import Example, Trainer, sample_batch_indices
 from helpers.model_fixtures import add_peft_lora, create_tiny_model, randomize_adapters
 from helpers.reference import assert_close, list_trainable, score_separately

@@ -20,7 +20,7 @@ from conceptlab.pipeline.paths import (
 )
 from conceptlab.pipeline.snakemake_rules import RESTORE_PREFIX, list_stage_rules
 from conceptlab.pipeline.workflow import Pipeline, get_working_directory
-from conceptlab.runtime.environments import get_conda_environment
+from conceptlab.pipeline.environments import get_conda_environment
 
 start_directory = Path.cwd()
 expand = partial(expand, allow_missing=True)  # keeps a sweep's {point}

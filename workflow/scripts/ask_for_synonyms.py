@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from conceptlab.config.concepts import LlmSource
 from conceptlab.config.training import Model
+from conceptlab.devices.gpus import check_build_tools
+from conceptlab.execution.job import Job, read_model
 from conceptlab.pipeline.paths import REPLY_CACHE_DIRECTORY
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.gpus import check_build_tools
-from conceptlab.runtime.job import Job, read_model
 
 REPLY_COST_TOKENS = 100  # about 20 generated tokens, each slower than a prompt's
 
@@ -56,7 +56,7 @@ def run(job: Job, config: Config) -> None:
     if job.request.uses_gpu and config.needs_vllm():
         check_build_tools()
     elif job.request.uses_gpu:
-        from conceptlab.runtime.devices import initialize_gpu
+        from conceptlab.devices.selection import initialize_gpu
 
         initialize_gpu()
     replies = generate_replies(

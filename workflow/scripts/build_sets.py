@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from conceptlab.config.concepts import FileSource, Sets
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -31,7 +31,7 @@ class Config(StageConfig):
         return {}
 
     def list_modules(self) -> list[str]:
-        return [f"conceptlab.concepts.sources.{self.kind}"]
+        return [f"conceptlab.sources.{self.kind}"]
 
     def get_key_settings(self, has_files: bool) -> dict[str, Any]:
         # The inputs tell the kinds apart, except that `shuffled` has those of `random`.

@@ -5,12 +5,12 @@ import subprocess
 from typing import Self
 
 from conceptlab.config.training import PostTraining
+from conceptlab.devices.gpus import check_build_tools, query_gpus
 from conceptlab.errors import InputError
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
+from conceptlab.pipeline.environments import get_vllm_python, uses_vllm
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.environments import get_vllm_python, uses_vllm
-from conceptlab.runtime.gpus import check_build_tools, query_gpus
-from conceptlab.runtime.job import Job
 
 VLLM_PROBE = "import torch, vllm; torch.ones(1, device={!r}).item(); print(vllm.__version__)"
 
@@ -54,7 +54,7 @@ def find_compiler_error() -> str | None:
 
 
 def run(job: Job, config: Config) -> None:
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
     from conceptlab.training.diagnosis import run_trial
 
     training, uses_gpu = config.training, job.request.uses_gpu

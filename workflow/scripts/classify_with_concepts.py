@@ -3,9 +3,9 @@
 from typing import Self
 
 from conceptlab.config.conem import DatasetPrompts
+from conceptlab.execution.job import Job
 from conceptlab.files import read_json
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -34,8 +34,8 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     from conceptlab.conem.classification import get_truncated_texts, score_with_concepts
     from conceptlab.conem.embeddings import ConceptTable, LabelPrompts
-    from conceptlab.conem.outputs import read_test_rows, write_classification
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.conem_outputs import read_test_rows, write_classification
+    from conceptlab.execution.session import ModelSession
 
     runs = zip(map(read_json, job.inputs["summary"]), job.inputs["embeddings"], strict=True)
     best, embeddings = max(runs, key=lambda run: run[0]["validation_macro_f1"])

@@ -2,8 +2,8 @@
 
 from typing import Self
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -28,9 +28,9 @@ def run(job: Job, config: Config) -> None:
     import torch
 
     from conceptlab.conem.classification import get_truncated_texts
-    from conceptlab.conem.outputs import read_test_rows, write_classification
     from conceptlab.conem.tfidf import score_with_tfidf
-    from conceptlab.runtime.session import get_pinned_model, load_encoder
+    from conceptlab.execution.conem_outputs import read_test_rows, write_classification
+    from conceptlab.execution.session import get_pinned_model, load_encoder
 
     rows, encoder = read_test_rows(job), load_encoder(get_pinned_model(job))
     training = pd.concat(

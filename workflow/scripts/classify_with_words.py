@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -42,8 +42,8 @@ def run(job: Job, config: Config) -> None:
         score_with_descriptions,
         score_with_gen_z,
     )
-    from conceptlab.conem.outputs import read_test_rows, write_classification
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.conem_outputs import read_test_rows, write_classification
+    from conceptlab.execution.session import ModelSession
 
     session, rows, labels = ModelSession(job), read_test_rows(job), config.labels
     scorer, encoder = session.create_scorer(), session.encoder

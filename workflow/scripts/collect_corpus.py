@@ -5,10 +5,10 @@ from typing import Self
 
 from conceptlab.config.data import Collection
 from conceptlab.errors import InputError
+from conceptlab.execution.job import Job
 from conceptlab.files import read_json
 from conceptlab.pipeline.paths import COLLECTED_DIRECTORY
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 from conceptlab.store.provenance import get_provenance_path
 
 

@@ -3,8 +3,8 @@
 from typing import Self
 
 from conceptlab.config.data import Sentences
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_sentences
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

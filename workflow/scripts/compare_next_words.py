@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Self
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.grid import BASE_RUN
 from conceptlab.pipeline.stage import RunId, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -27,7 +27,7 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.evaluation.next_words import predict_next_words
-    from conceptlab.runtime.session import ModelSession, list_adapter_directories
+    from conceptlab.execution.session import ModelSession, list_adapter_directories
 
     def predict(parents: list[Path]) -> list[dict[str, Any]]:
         session = ModelSession(job, config.quantization, parents)

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from conceptlab.config.concepts import LlmSource, RerankSource
 from conceptlab.config.training import Model
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.config.data import SPLITS, Labelling
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.labelled_data import get_held_out_sizes, get_labelling, list_split_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.errors import InputError
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -23,7 +23,7 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
-    from conceptlab.concepts.sources.file import find_covered_spans
+    from conceptlab.concepts.set_files import find_covered_spans
     from conceptlab.concepts.targets import find_targets
 
     sentences = pd.read_parquet(job.get_input("sentences"))

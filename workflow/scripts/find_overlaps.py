@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.config.data import Sentences
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.held_out import list_evidence_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -76,7 +76,7 @@ def _iter_benchmark_texts(job: Job) -> Iterator[str]:
 
 
 def run(job: Job, config: Config) -> None:
-    from conceptlab.concepts.sources.file import find_covered_sentences
+    from conceptlab.concepts.set_files import find_covered_sentences
     from conceptlab.data.corpora import OTHER_DOMAIN, find_overlaps
     from conceptlab.data.documents import DocumentGroups, iter_documents
     from conceptlab.data.spool import TextSpool

@@ -5,9 +5,9 @@ from typing import Self
 
 from conceptlab.config.data import PromptWording
 from conceptlab.config.training import FineTuning
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext, TaskRunId
-from conceptlab.runtime.job import Job
 
 # The tokens that frame each row, and those of the prompt that all rows share.
 ROW_FRAME_TOKENS, SHARED_PROMPT_TOKENS = 12, 60
@@ -55,9 +55,9 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.downstream.classification import classify
     from conceptlab.downstream.fine_tuning import fine_tune
-    from conceptlab.downstream.metrics import summarize_predictions
     from conceptlab.downstream.prompts import PromptEncoder, PromptTemplate
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
+    from conceptlab.statistics.classification import summarize_predictions
 
     session, rows = ModelSession(job, config.quantization), pd.read_parquet(job.get_input("rows"))
     prompt_encoder = PromptEncoder(session.encoder, PromptTemplate(**config.wording.model_dump()))

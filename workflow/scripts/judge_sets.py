@@ -1,8 +1,8 @@
 """Compare a source's sets with the gold file's substitutes."""
 
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import StageConfig
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

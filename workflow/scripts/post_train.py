@@ -4,8 +4,8 @@ import math
 from typing import Self
 
 from conceptlab.config.training import PostTraining, Variant
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, RunId, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -42,9 +42,9 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
+    from conceptlab.execution.session import ModelSession
+    from conceptlab.modeling.sentences import attach_sets
     from conceptlab.ncp.post_training import post_train
-    from conceptlab.ncp.sentences import attach_sets
-    from conceptlab.runtime.session import ModelSession
 
     training, seed = config.training, config.identity.seed
     sentences = pd.read_parquet(job.get_input("sentences"))

@@ -3,9 +3,9 @@
 from importlib.metadata import version
 from pathlib import Path
 
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -18,7 +18,7 @@ class Config(StageConfig):
 
 
 def run(job: Job, config: Config) -> None:
-    from conceptlab.evaluation.harness import create_task_manager, load_task_digest
+    from conceptlab.integrations.harness import create_task_manager, load_task_digest
 
     name = job.wildcards["benchmark"]
     digest = load_task_digest(name, create_task_manager(name, job.files["definitions"]))

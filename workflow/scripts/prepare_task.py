@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.config.data import SPLITS, LabelledData, Labelling
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.labelled_data import (
     get_dataset_overlaps_path,
@@ -12,7 +13,6 @@ from conceptlab.pipeline.labelled_data import (
     list_split_files,
 )
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_rows
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

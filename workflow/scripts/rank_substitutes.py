@@ -1,7 +1,7 @@
 """Score WordNet's candidates in context with a small model."""
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, StageConfig
-from conceptlab.runtime.job import Job
 
 TOKENS_PER_TARGET = 150  # about 15 candidates in three prompts
 
@@ -17,7 +17,7 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.concepts.ranking import rank_candidates
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     session, nouns = ModelSession(job), pd.read_parquet(job.get_input("nouns"))
     ranking = rank_candidates(session.create_scorer(), session.encoder, nouns)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -25,7 +25,7 @@ def _iter_strings(value: object) -> Iterator[str]:
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
-    from conceptlab.evaluation.harness import create_task_manager
+    from conceptlab.integrations.harness import create_task_manager
 
     name = job.wildcards["benchmark"]
     tasks = create_task_manager(name, job.files["definitions"]).load([name])["tasks"]

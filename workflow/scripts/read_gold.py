@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.config.evidence import Gold
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

@@ -1,7 +1,7 @@
 """Pair a source's held-out substitutes with those of other targets, for `concept_ranking`."""
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.errors import InputError
+from conceptlab.execution.job import Job
 from conceptlab.files import read_json
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig, StageContext
-from conceptlab.runtime.job import Job
 
 ASSUMED_DOCUMENTS, ASSUMED_DOCUMENT_TOKENS = 5000, 150
 
@@ -29,8 +29,8 @@ class Config(ScoringConfig):
 
 
 def run(job: Job, config: Config) -> None:
-    from conceptlab.evaluation import harness
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
+    from conceptlab.integrations import harness
 
     name = job.wildcards["benchmark"]
     manager = harness.create_task_manager(name, job.files["definitions"])

@@ -1,7 +1,7 @@
 """Rank a domain's test substitutes against those of other targets."""
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig
-from conceptlab.runtime.job import Job
 
 
 class Config(ScoringConfig):
@@ -13,7 +13,7 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.evaluation.concept_ranking import rank_concepts
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     pairs = pd.concat(map(pd.read_parquet, job.inputs["distractors"]))
     session = ModelSession(job, config.quantization)

@@ -1,7 +1,7 @@
 """Score a model on rated substitutes or on rated sentence pairs."""
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig
-from conceptlab.runtime.job import Job
 
 ASSUMED_TOKENS = 40_000  # about those of SWORDS dev, or of STS-B dev
 
@@ -16,7 +16,7 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.evaluation.similarity import compare_sentences
     from conceptlab.evaluation.substitute_ranking import rank_substitutes
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     session, rows = ModelSession(job, config.quantization), pd.read_parquet(job.get_input("rows"))
     score = rank_substitutes if "candidates" in rows else compare_sentences

@@ -3,8 +3,8 @@
 from typing import Self
 
 from conceptlab.config.study import BASE
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, RunId, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -33,8 +33,8 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.evaluation.perplexity import score_sentences
     from conceptlab.evaluation.temperature import score_tempered_members
-    from conceptlab.ncp.sentences import attach_sets
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
+    from conceptlab.modeling.sentences import attach_sets
 
     corpus = pd.read_parquet(job.get_input("sentences"))
     tables = [*map(pd.read_parquet, job.inputs["sets"])]

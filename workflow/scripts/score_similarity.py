@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import ScoringConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(ScoringConfig):
@@ -18,7 +18,7 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.data.ratings import read_ratings
     from conceptlab.evaluation.similarity import compute_correlation
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     files = {name: read_ratings(path) for name, (path,) in sorted(job.files.items())}
     session = ModelSession(job, config.quantization)

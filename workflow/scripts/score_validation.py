@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from statistics import fmean
 
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, ScoringConfig
-from conceptlab.runtime.job import Job
 
 
 class Config(ScoringConfig):
@@ -20,7 +20,7 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.evaluation.concept_ranking import rank_concepts
     from conceptlab.evaluation.perplexity import score_sentences
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     session = ModelSession(job, config.quantization)
     scorer = session.create_scorer()

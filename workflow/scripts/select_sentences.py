@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Self
 
 from conceptlab.config.data import Sentences
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.held_out import needs_overlap_search
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_sentences
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -44,7 +44,7 @@ class Config(StageConfig):
 
 
 def run(job: Job, config: Config) -> None:
-    from conceptlab.concepts.sources.file import find_covered_sentences
+    from conceptlab.concepts.set_files import find_covered_sentences
     from conceptlab.data.corpora import OTHER_DOMAIN, select_sentences
     from conceptlab.data.documents import DocumentGroups, iter_documents
     from conceptlab.data.spool import TextSpool

@@ -5,9 +5,9 @@ from statistics import fmean
 from typing import Self
 
 from conceptlab.config.conem import Concept, ConceptTraining, DatasetPrompts, Recipe, parse_concepts
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(StageConfig):
@@ -63,8 +63,8 @@ def run(job: Job, config: Config) -> None:
     )
     from conceptlab.conem.embeddings import LabelPrompts, find_nearest_tokens, initialize_table
     from conceptlab.conem.training import build_examples, train_concepts
-    from conceptlab.downstream.metrics import compute_macro_f1
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
+    from conceptlab.statistics.classification import compute_macro_f1
     from conceptlab.training.trainer import Example
 
     prompts = [LabelPrompts.from_entry(entry.model_dump()) for entry in config.datasets]

@@ -3,8 +3,8 @@
 from typing import Self
 
 from conceptlab.config.conem import Probes
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import DataStatistics, StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 PAPER_CONCEPT_COUNT = 15
 
@@ -26,7 +26,7 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     from conceptlab.conem.embeddings import ConceptTable
     from conceptlab.conem.probes import run_probe_grid
-    from conceptlab.runtime.session import ModelSession
+    from conceptlab.execution.session import ModelSession
 
     session = ModelSession(job)
     table = ConceptTable.load(job.get_input("embeddings"), "concatenation")

@@ -3,8 +3,8 @@
 from typing import Self
 
 from conceptlab.config.report import ReportConfig
+from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import Job
 
 
 class Config(ReportConfig, StageConfig):

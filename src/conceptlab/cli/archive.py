@@ -19,7 +19,7 @@ def create_archive(
 
     Takes the arguments of the run that it is about. It prints which of your texts are included.
     """
-    from conceptlab.pipeline.archive import write_archive
+    from conceptlab.report.archive import write_archive
 
     start_directory = Path.cwd()
     with plan_workflow(context.args) as (_, planner):

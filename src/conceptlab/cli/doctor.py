@@ -56,9 +56,9 @@ def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
     from conceptlab.errors import InputError
     from conceptlab.pipeline import hardware, slurm
     from conceptlab.pipeline.costs import CostModel
+    from conceptlab.pipeline.environments import install_vllm, uses_vllm
     from conceptlab.pipeline.partitions import check_placement
     from conceptlab.pipeline.resolution import has_gpus
-    from conceptlab.runtime.environments import install_vllm, uses_vllm
 
     with plan_workflow(arguments) as (pipeline, planner):
         study, jobs = planner.study, [job for job in planner.jobs if not job.result]

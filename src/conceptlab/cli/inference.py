@@ -17,7 +17,7 @@ from conceptlab.modeling.loading import load_tokenizer
 from conceptlab.modeling.quantization import get_trained_quantization
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.pipeline.paths import MODEL_LOCATIONS_FILE
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.store.migration import FORMAT_1_MODEL_FILES
 from conceptlab.store.provenance import PROVENANCE_SUFFIX
@@ -100,9 +100,9 @@ class ModelArtifact:
                 )
         return [(root / min(parent_files)).parent, self.directory]
 
-    def load_base(self, stack: list[Path]) -> tuple[BaseModel, Encoder]:
+    def load_base(self, stack: list[Path]) -> tuple[ResidentModel, Encoder]:
         directory = self.resolve_base_directory()
-        base = BaseModel.load(split_stack(directory, stack)[0], self.quantization)
+        base = ResidentModel.load(split_stack(directory, stack)[0], self.quantization)
         return base, Encoder(load_tokenizer(directory))
 
     def load_scorer(self, stack: list[Path]) -> tuple[Scorer, Encoder]:

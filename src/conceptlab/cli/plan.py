@@ -76,8 +76,8 @@ def print_plan(context: typer.Context) -> None:
 
 def _describe_power(planner: Planner) -> str:
     """Return the power table, with each metric's noisiest variant."""
-    from conceptlab.pipeline.finished import list_report_sources
     from conceptlab.report import sweep, verdict
+    from conceptlab.report.finished import list_report_sources
     from conceptlab.report.results import Plan, Results
 
     if not any(job.rule == "tabulate_verdict" for job in planner.jobs):

@@ -14,8 +14,8 @@ def write_partial_tables(context: typer.Context) -> None:
     Takes the arguments of the run that it is about, and can run beside it. In an unpacked archive,
     it needs no argument, data or model.
     """
-    from conceptlab.pipeline.archive import read_archived_sources
-    from conceptlab.pipeline.finished import list_report_sources
+    from conceptlab.report.archive import read_archived_sources
+    from conceptlab.report.finished import list_report_sources
     from conceptlab.report.partial import write_partial_report
 
     if manifest := find_nearest_file(ARCHIVE_MANIFEST):

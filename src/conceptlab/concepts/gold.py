@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from conceptlab.concepts import lexicon
+from conceptlab.concepts.set_files import parse_items, parse_target_span
 from conceptlab.concepts.sets import build_slots
-from conceptlab.concepts.sources.file import parse_items, parse_target_span
 from conceptlab.config.evidence import Gold
 from conceptlab.data.table_reader import iter_rows
 from conceptlab.data.text import normalize_label

@@ -47,3 +47,8 @@ def is_offensive(phrase: str, pos: str) -> bool:
 def _is_mainly_offensive(lemma: str, pos: str) -> bool:
     flags = [*map(is_offensive_sense, lexicon.get_senses(lemma, pos))]
     return bool(flags) and (flags[0] or 2 * sum(flags) >= len(flags))
+
+
+def list_common_names(synset: Any) -> list[str]:
+    names = [] if is_offensive_sense(synset) else synset.lemma_names()
+    return [name for name in names if name.islower()]

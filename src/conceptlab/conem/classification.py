@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 import torch
 
+from conceptlab.components.spans import Span
 from conceptlab.conem.embeddings import ConceptTable, LabelPrompts
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 
 

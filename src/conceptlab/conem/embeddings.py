@@ -10,11 +10,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
+from conceptlab.components.spans import Tokens
 from conceptlab.config.conem import Concept, Recipe, get_concept_type, parse_concepts
 from conceptlab.errors import InputError
 from conceptlab.files import hash_json
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Tokens
 
 Slot = tuple[str, ...]
 """The concepts of one type that a text has."""

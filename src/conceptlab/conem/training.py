@@ -9,10 +9,11 @@ from typing import Any
 
 from torch import Tensor
 
+from conceptlab.components.spans import Span
+from conceptlab.components.terms import Term
 from conceptlab.conem.embeddings import ConceptTable
 from conceptlab.config.conem import ConceptTraining, Recipe
-from conceptlab.scoring.prefix_tree import Span
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.tracking import Tracker
 from conceptlab.training.trainer import Example, Trainer, create_epoch_batches
 

@@ -6,11 +6,11 @@ from itertools import product, takewhile
 
 import pandas as pd
 
+from conceptlab.components.spans import Tokens
 from conceptlab.downstream.prompts import PromptEncoder
 from conceptlab.modeling.loading import list_stop_tokens
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.decoding import DecodeRequest, decode_options
-from conceptlab.scoring.prefix_tree import Tokens
 from conceptlab.scoring.scorer import Scorer
 
 EXTRA_ANSWER_TOKENS = 4

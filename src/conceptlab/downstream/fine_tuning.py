@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from conceptlab.components.terms import Term
 from conceptlab.config.training import FineTuning
 from conceptlab.downstream.prompts import PromptEncoder
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.tracking import Tracker
 from conceptlab.training.trainer import Example, Trainer, sample_batch_indices
 

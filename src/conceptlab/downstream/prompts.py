@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conceptlab.components.spans import Span, Tokens
 from conceptlab.errors import InputError
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Span, Tokens
 
 # The prompt of Stanford Alpaca (Taori et al. 2023), which the NCP paper's Appendix B uses.
 ALPACA = (

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from conceptlab.components.spans import Span, count_common_prefix
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Span, count_common_prefix
 from conceptlab.scoring.scorer import Scorer
 
 TARGET = ["source", "domain", "sentence", "start", "word"]

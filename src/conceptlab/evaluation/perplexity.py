@@ -5,9 +5,9 @@ from operator import eq
 
 import pandas as pd
 
+from conceptlab.components.spans import Span
+from conceptlab.modeling.sentences import Sentence, encode_targets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.sentences import Sentence, encode_targets
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 
 MEMBER_COLUMNS = ["source", "sentence", "start", "member"]

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from conceptlab.evaluation.perplexity import build_member_spans
+from conceptlab.modeling.sentences import Sentence
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.sentences import Sentence
 from conceptlab.scoring.scorer import Scorer
 
 TEMPERATURES = [round(1.05**step, 3) for step in range(-5, 26)]  # 0.78 to 3.4

@@ -14,6 +14,7 @@ from transformers import (
     GenerationConfig,
 )
 
+from conceptlab.devices.selection import can_dequantize, select_device_and_dtype
 from conceptlab.errors import InputError
 from conceptlab.modeling.quantization import (
     DEQUANTIZED_METHODS,
@@ -23,7 +24,6 @@ from conceptlab.modeling.quantization import (
     is_bitsandbytes,
 )
 from conceptlab.modeling.validation import check_loading_report
-from conceptlab.runtime.devices import can_dequantize, select_device_and_dtype
 
 
 def load_tokenizer(directory: Path | str) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from conceptlab.components.spans import Span, Tokens, count_common_prefix
 from conceptlab.errors import InputError
-from conceptlab.scoring.prefix_tree import Span, Tokens, count_common_prefix
 
 
 class Encoder:

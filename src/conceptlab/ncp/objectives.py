@@ -6,11 +6,11 @@ from functools import partial
 
 from torch import Tensor
 
+from conceptlab.components.spans import Span
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Variant
+from conceptlab.modeling.sentences import Sentence, encode_targets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.sentences import Sentence, encode_targets
-from conceptlab.scoring.prefix_tree import Span
-from conceptlab.scoring.scorer import Term
 from conceptlab.training.trainer import Example
 
 

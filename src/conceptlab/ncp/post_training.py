@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from conceptlab.config.training import PostTraining, Variant
+from conceptlab.modeling.sentences import Sentence
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.objectives import build_examples
-from conceptlab.ncp.sentences import Sentence
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.tracking import Tracker
 from conceptlab.training.trainer import Trainer, create_epoch_batches

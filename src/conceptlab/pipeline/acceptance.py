@@ -9,11 +9,10 @@ from pydantic import ValidationError
 
 from conceptlab.files import get_file_format, hash_json
 from conceptlab.pipeline.planner import PlannedJob, Planner, compute_key
-from conceptlab.runtime.job import merge_earlier_code
 from conceptlab.store.accepted import write_accepted_keys
 from conceptlab.store.artifacts import write_view
 from conceptlab.store.libraries import get_minor_version
-from conceptlab.store.provenance import FORMAT_VERSION, Result
+from conceptlab.store.provenance import FORMAT_VERSION, Result, merge_earlier_code
 
 
 def find_acceptable_results(

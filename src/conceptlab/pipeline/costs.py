@@ -7,10 +7,10 @@ from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 from conceptlab.data.hub import read_model_config
+from conceptlab.devices.memory import ModelShape
 from conceptlab.errors import InputError
 from conceptlab.files import read_json
 from conceptlab.modeling.architectures import estimate_size_billions
-from conceptlab.modeling.memory import ModelShape
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.pipeline.requests import get_model
 from conceptlab.pipeline.resolution import has_gpus

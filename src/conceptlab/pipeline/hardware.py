@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from conceptlab.devices.gpus import query_gpus
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.planner import PlannedJob, Planner
-from conceptlab.runtime.gpus import query_gpus
 
 # By CUDA's major version, from NVIDIA's release notes.
 MIN_DRIVER_VERSIONS = {"12": 525, "13": 580}

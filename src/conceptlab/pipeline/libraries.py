@@ -6,9 +6,9 @@ from pathlib import Path
 
 from conceptlab.config.loading import read_yaml
 from conceptlab.config.study import Study
+from conceptlab.pipeline.environments import get_vllm_python
 from conceptlab.pipeline.paths import PROJECT_DIRECTORY
 from conceptlab.pipeline.stage import StageConfig
-from conceptlab.runtime.environments import get_vllm_python
 from conceptlab.store.libraries import get_minor_version, normalize_name, resolve_versions
 
 

@@ -7,17 +7,22 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from conceptlab.components.reference import Component
 from conceptlab.config.study import Study
 from conceptlab.files import get_file_format, hash_json, read_json
 from conceptlab.pipeline.grid import Grid
 from conceptlab.pipeline.libraries import select_libraries
 from conceptlab.pipeline.paths import PROJECT_DIRECTORY, StudyPaths
-from conceptlab.pipeline.stage import StageConfig, StageContext
-from conceptlab.runtime.job import MODEL_INPUT, load_script, merge_earlier_code
+from conceptlab.pipeline.stage import MODEL_INPUT, StageConfig, StageContext, load_script
 from conceptlab.store.accepted import read_accepted_keys
 from conceptlab.store.artifacts import ArtifactStore
-from conceptlab.store.code import SourceFile, collect_source_files, hash_source_files
-from conceptlab.store.provenance import Result
+from conceptlab.store.code import (
+    SourceFile,
+    collect_component_files,
+    collect_source_files,
+    hash_source_files,
+)
+from conceptlab.store.provenance import Result, merge_earlier_code
 
 Action = Literal["keep", "restore", "run", "force"]
 EARLY_RULES = ("find_overlaps", "find_dataset_overlaps")
@@ -123,6 +128,7 @@ class Planner:
         self._find_producer, self._is_forced = find_producer, is_forced
         self._jobs_by_output: dict[str, PlannedJob | None] = {}
         self._jobs_by_key: dict[str, PlannedJob] = {}
+        self._describe_code = cache(_describe_code)
         self._get_digest = cache(self.store.digests.get_digest)
 
     def plan_output(self, path: str) -> PlannedJob | None:
@@ -168,7 +174,9 @@ class Planner:
             self._read_early_result,
         )
         config, files = config_type.from_context(context), config_type.list_files(context)
-        source_files, code, imports = _describe_code(script, *config.list_modules())
+        source_files, code, imports = self._describe_code(
+            script, (*config.list_modules(),), (*config.list_components(),)
+        )
         job = PlannedJob(
             definition,
             point,
@@ -247,12 +255,14 @@ def compute_key(job: PlannedJob) -> str:
     )
 
 
-@cache
 def _describe_code(
-    script: Path, *modules: str
+    script: Path, modules: tuple[str, ...], components: tuple[Component, ...]
 ) -> tuple[dict[str, SourceFile], str, frozenset[str]]:
     """Return a stage's source files, their digest, and the top-level modules that they import."""
     files = collect_source_files(script, modules)
+    for component in components:  # two components can have modules of one name
+        prefix = "" if component.is_built_in else f"{component.reference}/"
+        files |= {prefix + name: file for name, file in collect_component_files(component).items()}
     imports = frozenset(name for file in files.values() for name in file.imports)
     return files, hash_source_files(files), imports
 

@@ -11,6 +11,7 @@ from conceptlab.config.study import Study
 from conceptlab.config.training import Model
 from conceptlab.data.collectors.page_cache import PageCache
 from conceptlab.data.hub import read_model_config, resolve_dataset_revision, resolve_model_directory
+from conceptlab.devices.gpus import check_build_tools
 from conceptlab.errors import InputError
 from conceptlab.files import read_json
 from conceptlab.modeling.architectures import check_causal, estimate_size_billions
@@ -18,12 +19,11 @@ from conceptlab.modeling.quantization import check_quantization
 from conceptlab.modeling.validation import check_model_directory
 from conceptlab.pipeline import hardware
 from conceptlab.pipeline.costs import CostModel
+from conceptlab.pipeline.environments import get_vllm_python, install_vllm
 from conceptlab.pipeline.paths import COLLECTED_DIRECTORY
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.pipeline.requests import get_model
 from conceptlab.pipeline.resolution import has_gpus
-from conceptlab.runtime.environments import get_vllm_python, install_vllm
-from conceptlab.runtime.gpus import check_build_tools
 from conceptlab.training.tracking import check_mlflow
 
 MAX_CPU_MODEL_BILLIONS = 3

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from conceptlab.config.training import Model
 from conceptlab.files import read_json, write_json
+from conceptlab.pipeline.environments import get_vllm_python
 from conceptlab.pipeline.paths import MODEL_LOCATIONS_FILE, REPLY_CACHE_DIRECTORY
 from conceptlab.pipeline.planner import PlannedJob, Planner
+from conceptlab.pipeline.request import JobRequest
 from conceptlab.pipeline.resolution import has_gpus
-from conceptlab.runtime.environments import get_vllm_python
-from conceptlab.runtime.request import JobRequest
 
 
 def get_model(download_job: PlannedJob) -> Model:

@@ -6,10 +6,10 @@ from pathlib import Path
 from conceptlab.concepts.served_model import get_registry_directory, pin_served_model
 from conceptlab.config.concepts import LlmSource
 from conceptlab.config.study import Study
+from conceptlab.devices.gpus import list_visible_gpus, supports_bfloat16
 from conceptlab.errors import InputError
 from conceptlab.pipeline.paths import REPLY_CACHE_DIRECTORY
 from conceptlab.pipeline.planner import PlannedJob
-from conceptlab.runtime.gpus import list_visible_gpus, supports_bfloat16
 from conceptlab.store.artifacts import ArtifactStore
 from conceptlab.store.provenance import PROVENANCE_SUFFIX, read_result
 

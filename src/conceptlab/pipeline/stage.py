@@ -1,11 +1,16 @@
 """What a stage's script declares, and the ids that name a study's runs."""
 
+import importlib.util
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import fmean, quantiles
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from conceptlab.components.reference import Component
 from conceptlab.config.base import BaseConfig
 
 if TYPE_CHECKING:
@@ -15,6 +20,7 @@ if TYPE_CHECKING:
 
 
 CHARACTERS_PER_TOKEN = 4.3
+MODEL_INPUT = "model"
 
 
 class RunId(BaseConfig):
@@ -113,6 +119,10 @@ class StageConfig(BaseConfig):
         """Return the modules that `run` imports by name."""
         return []
 
+    def list_components(self) -> list[Component]:
+        """Return the objectives, sources and metrics that `run` calls. Their code is in the key."""
+        return []
+
     def needs_network(self) -> bool:
         return False
 
@@ -143,3 +153,13 @@ class ScoringConfig(StageConfig):
     def from_context(cls, context: StageContext) -> Self:
         run = context.grid.get_run(context.wildcards)
         return cls(quantization=context.study.quantization, identity=run)
+
+
+@cache
+def load_script(path: str) -> ModuleType:
+    """Import a stage's script, which defines `Config` and `run`."""
+    spec = importlib.util.spec_from_file_location(f"conceptlab_stage_{Path(path).stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -8,9 +8,9 @@ from pathlib import Path
 from conceptlab.config.study import BASE
 from conceptlab.pipeline.acceptance import find_acceptable_results
 from conceptlab.pipeline.grid import format_model
+from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.pipeline.paths import get_live_directory
 from conceptlab.pipeline.planner import PlannedJob, Planner
-from conceptlab.runtime.job_log import read_log_state
 from conceptlab.store.provenance import Result
 from conceptlab.training.tracking import read_metrics
 

@@ -22,11 +22,12 @@ from conceptlab.config.presets import resolve_config
 from conceptlab.config.study import load_study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.errors import InputError
-from conceptlab.files import read_json, write_json
+from conceptlab.files import read_json, remove_empty_directories, write_json
 from conceptlab.pipeline import preflight, slurm, snakemake_rules
 from conceptlab.pipeline.acceptance import report_acceptable_results, revoke_acceptance
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.grid import Grid
+from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.pipeline.paths import POINT_WILDCARD, PROJECT_DIRECTORY, STUDY_FILE, StudyPaths
 from conceptlab.pipeline.planner import (
     EARLY_RULES,
@@ -36,11 +37,9 @@ from conceptlab.pipeline.planner import (
     iterate_with_upstream,
 )
 from conceptlab.pipeline.pruning import remove_unplanned_views
+from conceptlab.pipeline.request import OWNER_VARIABLE, RUN_VARIABLE
 from conceptlab.pipeline.requests import write_requests
 from conceptlab.pipeline.resolution import is_reply_cache_deleted, pin_served_models, select_dtype
-from conceptlab.runtime.job import remove_empty_directories
-from conceptlab.runtime.job_log import read_log_state
-from conceptlab.runtime.request import OWNER_VARIABLE, RUN_VARIABLE
 from conceptlab.store.code import PACKAGE_DIRECTORY
 from conceptlab.store.garbage import RUNS_DIRECTORY
 from conceptlab.store.lock import lock_study

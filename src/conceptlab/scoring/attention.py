@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from conceptlab.runtime.devices import to_device
+from conceptlab.devices.selection import to_device
 from conceptlab.scoring.prefix_tree import Indices, PrefixTree
 
 BLOCK_ATTENTION = "conceptlab_blocks"

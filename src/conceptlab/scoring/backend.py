@@ -14,10 +14,10 @@ from torch.nn import Module
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from conceptlab.devices.distributed import SINGLE_PROCESS
+from conceptlab.devices.selection import to_device
 from conceptlab.modeling.loading import get_decoder
 from conceptlab.modeling.lora import LoraLayout, LoraWeights
-from conceptlab.runtime.devices import to_device
-from conceptlab.runtime.distributed import SINGLE_PROCESS
 from conceptlab.scoring.attention import (
     BLOCK_ATTENTION,
     BlockAttentionMask,

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from conceptlab.devices.memory import MAX_GRAPHED_NODES
+from conceptlab.devices.selection import estimate_token_budget, to_device
 from conceptlab.modeling.lora import LoraLayout
-from conceptlab.modeling.memory import MAX_GRAPHED_NODES
-from conceptlab.runtime.devices import estimate_token_budget, to_device
 from conceptlab.scoring.attention import KeyValueCache, TreeChunk, use_attention
 from conceptlab.scoring.backend import ForwardOptions, TreeBackend
 from conceptlab.scoring.cuda_graphs import GraphCache

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE
 from conceptlab.files import hash_json, write_atomically
-from conceptlab.runtime.request import COMPILE_CACHE_VARIABLE
 
 log = logging.getLogger(__name__)
 

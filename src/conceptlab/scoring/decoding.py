@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conceptlab.components.spans import Span, Tokens
 from conceptlab.scoring.attention import KeyValueCache, TreeChunk
-from conceptlab.scoring.prefix_tree import Indices, Span, Tokens
+from conceptlab.scoring.prefix_tree import Indices
 from conceptlab.scoring.scorer import Scorer, SpanScore
 
 CACHE_BUDGET_FACTOR = 4  # Keys and values are small beside a node's training activations.
@@ -93,10 +94,10 @@ class _Search:
 
     def score_options(self) -> list[list[SpanScore]]:
         last = self._stops - 1
-        bounds = self._score_through(self._starts.ravel())
-        bounds = self._score_through(last[bounds == bounds.max(1, keepdims=True)])
+        bounds = self._score_ancestors(self._starts.ravel())
+        bounds = self._score_ancestors(last[bounds == bounds.max(1, keepdims=True)])
         best = np.where(self._greedy[last] >= 0, bounds, -np.inf).max(1, keepdims=True)
-        bounds = self._score_through(last[bounds >= best])
+        bounds = self._score_ancestors(last[bounds >= best])
         greedy = self._greedy.tolist()
         groups = zip(bounds.tolist(), self._starts.tolist(), self._stops.tolist(), strict=True)
         return [
@@ -117,13 +118,13 @@ class _Search:
             edges = self._branches[rows] + step
             if step:
                 self._tree.token[self._tree.edge_node[edges]] = self._greedy[edges - 1]
-            self._score_through(edges)
+            self._score_ancestors(edges)
             for row, token in zip(rows, self._greedy[edges].tolist(), strict=True):
                 paths[row] += (token,)
             rows = [row for row in rows if not has_ended(paths[row])]
         return paths
 
-    def _score_through(self, edges: Indices) -> np.ndarray:
+    def _score_ancestors(self, edges: Indices) -> np.ndarray:
         """Run the remaining ancestors of `edges`, and return the [requests, options] bounds."""
         tree, budget = self._tree, self._scorer.token_budget
         targets, nodes = np.unique(tree.edge_node[edges]), np.arange(len(tree.end))

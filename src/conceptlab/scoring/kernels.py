@@ -15,8 +15,8 @@ from torch.nn import Linear, Module, functional
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from conceptlab.devices import selection as devices
 from conceptlab.modeling.lora import LoraLayout, LoraWeights
-from conceptlab.runtime import devices
 
 Forward = Callable[..., Any]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from conceptlab.modeling.memory import MAX_GPU_CHUNK_LOGITS
+from conceptlab.devices.memory import MAX_GPU_CHUNK_LOGITS
 from conceptlab.scoring.kernels import build_fused_forwards
 
 MAX_CHUNK_LOGITS = {"cpu": 2**23, "cuda": MAX_GPU_CHUNK_LOGITS}

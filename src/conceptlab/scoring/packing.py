@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from conceptlab.scoring.prefix_tree import Span, Tokens, count_common_prefix
+from conceptlab.components.spans import Span, Tokens, count_common_prefix
 
 
 def split_into_packs(

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlab.devices.selection import to_device
 from conceptlab.modeling.lora import LoraLayout
-from conceptlab.runtime.devices import to_device
 from conceptlab.scoring.attention import TreeChunk
 from conceptlab.scoring.backend import Backend, ForwardOptions
 from conceptlab.scoring.kernels import replace_forwards

@@ -14,10 +14,11 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from conceptlab.components.spans import Span
 from conceptlab.scoring.attention import TreeChunk, use_attention
 from conceptlab.scoring.backend import Backend, ForwardOptions, select_all_nodes
 from conceptlab.scoring.kernels import Forward, replace_forwards
-from conceptlab.scoring.prefix_tree import Span, build_tree
+from conceptlab.scoring.prefix_tree import build_tree
 
 MAX_ROUNDING_RATIO = 3
 """A backend's error may be this multiple of that of the model's own 16-bit pass."""

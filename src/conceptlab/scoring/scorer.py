@@ -12,30 +12,21 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from conceptlab.components.spans import Span, Tokens
+from conceptlab.components.terms import Term
+from conceptlab.devices.selection import estimate_token_budget, to_device
 from conceptlab.errors import InputError
 from conceptlab.modeling.lora import AdapterStack
 from conceptlab.progress import track_progress
-from conceptlab.runtime.devices import estimate_token_budget, to_device
 from conceptlab.scoring.attention import TreeChunk
 from conceptlab.scoring.backend import Backend, ForwardOptions, select_all_nodes
 from conceptlab.scoring.packing import split_into_packs
-from conceptlab.scoring.prefix_tree import Indices, PrefixTree, Span, Tokens, build_tree
+from conceptlab.scoring.prefix_tree import Indices, PrefixTree, build_tree
 from conceptlab.scoring.self_check import select_backend_type, summarize_error
 
 MIN_TOKEN_BUDGET = 32
 ScoreTokens = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 log = logging.getLogger(__name__)
-
-
-class Term(NamedTuple):
-    """A loss term: minus `weight` times the pooled log-probabilities of `spans`.
-
-    `pool` reduces the spans' scores to a scalar; the default is their sum.
-    """
-
-    spans: Sequence[Span]
-    weight: float = 1.0
-    pool: Callable[[Tensor], Tensor] | None = None
 
 
 class SpanScore(NamedTuple):

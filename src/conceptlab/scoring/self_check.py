@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlab.components.spans import Span
 from conceptlab.errors import InputError
 from conceptlab.modeling.architectures import check_causal
 from conceptlab.modeling.lora import LoraLayout, LoraWeights
 from conceptlab.scoring.attention import use_attention
 from conceptlab.scoring.backend import Backend, ForwardOptions, TreeBackend, select_all_nodes
 from conceptlab.scoring.padded_backend import PaddedBackend, get_length_boundary
-from conceptlab.scoring.prefix_tree import Span, build_tree
+from conceptlab.scoring.prefix_tree import build_tree
 from conceptlab.scoring.reference import (
     FP32_TOLERANCE,
     Expected,

@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from conceptlab.components.reference import PACKAGE_DIRECTORY, Component, parse_file
 from conceptlab.files import hash_file, hash_json
 
-PACKAGE_DIRECTORY = Path(__file__).parents[1]
 # These schedule, store and log. No number depends on them.
 _EXCLUDED_MODULES = (
     *("conceptlab.errors", "conceptlab.files", "conceptlab.progress"),
-    *("conceptlab.pipeline", "conceptlab.store", "conceptlab.runtime.job"),
+    *("conceptlab.pipeline", "conceptlab.store", "conceptlab.execution.job"),
     *("conceptlab.training.checkpoint", "conceptlab.training.metrics"),
     *("conceptlab.training.tracking", "conceptlab.config.tracking"),
 )
@@ -40,10 +40,10 @@ class SourceFile(NamedTuple):
             return False
 
 
-def collect_source_files(script: Path, modules: Iterable[str] = ()) -> dict[str, SourceFile]:
+def collect_source_files(script: Path | None, modules: Iterable[str] = ()) -> dict[str, SourceFile]:
     """Return `script`, `modules`, all conceptlab modules that they import, and their assets."""
     files: dict[str, SourceFile] = {}
-    pending = [(script.name, script), *_resolve_modules(modules)]
+    pending = [*([(script.name, script)] if script else []), *_resolve_modules(modules)]
     while pending:
         name, path = pending.pop()
         if name not in files:
@@ -52,12 +52,43 @@ def collect_source_files(script: Path, modules: Iterable[str] = ()) -> dict[str,
     return files
 
 
+def collect_component_files(component: Component) -> dict[str, SourceFile]:
+    """Return a component's file, its local imports, and the conceptlab modules that those import.
+
+    Local imports are the modules beside a file, or those of an installed component's own package.
+    """
+    if component.is_built_in:
+        return collect_source_files(None, [component.module_name or ""])
+    root, package = component.import_root, (component.module_name or "").partition(".")[0]
+    files: dict[str, SourceFile] = {}
+    own_modules: list[str] = []
+    pending = [*_resolve_paths(root, component.module_name or "")]
+    pending = pending or [(component.path.stem, component.path)]
+    while pending:
+        name, path = pending.pop()
+        if name not in files:
+            parse_file(path)  # a syntax error names its line
+            files[name], modules = _read_file(name, path)
+            own_modules += modules
+            local = (each for each in modules if package in ("", each.partition(".")[0]))
+            pending += [pair for each in local for pair in _resolve_paths(root, each)]
+    return files | collect_source_files(None, own_modules)
+
+
 def hash_source_files(files: dict[str, SourceFile]) -> str:
     return hash_json({name: file.syntax_digest for name, file in files.items()})
 
 
 @cache
 def _describe_file(name: str, path: Path) -> tuple[SourceFile, list[tuple[str, Path]]]:
+    file, modules = _read_file(name, path)
+    assets = [path.with_suffix(suffix) for suffix in _ASSET_SUFFIXES if path.suffix == ".py"]
+    dependencies = [(name + asset.suffix, asset) for asset in assets if asset.is_file()]
+    return file, [*dependencies, *_resolve_modules(modules)]
+
+
+def _read_file(name: str, path: Path) -> tuple[SourceFile, list[str]]:
+    """Return the digests of the module `name`, and the absolute names that it imports."""
     content_digest = hash_file(path)
     syntax_digest, imports = _parse_source(path)
     package = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
@@ -67,24 +98,27 @@ def _describe_file(name: str, path: Path) -> tuple[SourceFile, list[tuple[str, P
         else module
         for level, module in imports
     ]
-    assets = [path.with_suffix(suffix) for suffix in _ASSET_SUFFIXES if path.suffix == ".py"]
-    dependencies = [(name + asset.suffix, asset) for asset in assets if asset.is_file()]
     top_level = {module.partition(".")[0] for module in modules}
     top_level.update(name.decode() for name in _DATA_DISTRIBUTION.findall(path.read_bytes()))
     file = SourceFile(str(path), content_digest, syntax_digest, frozenset(top_level))
-    return file, [*dependencies, *_resolve_modules(modules)]
+    return file, modules
 
 
 def _resolve_modules(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
     """Yield the files of `names` and of their parent packages, below the top-level one."""
     for name in names:
-        top, *parts = name.split(".")
-        if top != "conceptlab" or f"{name}.".startswith(tuple(f"{m}." for m in _EXCLUDED_MODULES)):
-            continue
-        for length in range(1, len(parts) + 1):
-            stem = PACKAGE_DIRECTORY.joinpath(*parts[:length])
-            for path in filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")):
-                yield ".".join([top, *parts[:length]]), path
+        is_excluded = f"{name}.".startswith(tuple(f"{m}." for m in _EXCLUDED_MODULES))
+        if name.startswith("conceptlab.") and not is_excluded:
+            yield from [*_resolve_paths(PACKAGE_DIRECTORY.parent, name)][1:]
+
+
+def _resolve_paths(root: Path, name: str) -> Iterator[tuple[str, Path]]:
+    """Yield the files under `root` of the module `name` and of its parent packages."""
+    parts = name.split(".") if name else []
+    for length in range(1, len(parts) + 1):
+        stem = root.joinpath(*parts[:length])
+        for path in filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")):
+            yield ".".join(parts[:length]), path
 
 
 def _parse_source(path: Path) -> tuple[str, list[tuple[int, str]]]:

@@ -71,3 +71,8 @@ def read_result(provenance_path: Path, digests: DigestCache) -> Result | None:
     if is_newer:
         raise InputError(f"{provenance_path} has format_version={version}. Upgrade conceptlab.")
     return Result(provenance_path.parent, provenance)
+
+
+def merge_earlier_code(records: list[dict[str, Any]]) -> list[str]:
+    """Return the descriptions of accepted code in the provenance `records`, without repeats."""
+    return sorted({text for record in records for text in record.get("earlier_code", [])})

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from conceptlab.components.spans import Span
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Optimization
-from conceptlab.scoring.base_model import BaseModel
 from conceptlab.scoring.decoding import DecodeRequest, decode_options
-from conceptlab.scoring.prefix_tree import Span
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.resident_model import ResidentModel
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.checkpoint import CheckpointManager
 from conceptlab.training.metrics import summarize_throughput
 from conceptlab.training.trainer import Example, Trainer
@@ -29,7 +30,7 @@ def sample_spans(scorer: Scorer, seed: int) -> list[Span]:
 
 
 def run_trial(
-    base: BaseModel, scorer: Scorer, config: Optimization, directory: Path
+    base: ResidentModel, scorer: Scorer, config: Optimization, directory: Path
 ) -> dict[str, Any]:
     """Train, repeat the last step from a checkpoint in `directory`, and classify."""
     batches = [

@@ -4,21 +4,21 @@ import resource
 
 import torch
 
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.scoring.scorer import NodeCounts
 
 # Dense bf16 TFLOP/s from NVIDIA's data sheets, by a substring of the device name.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 
 
-def count_flops(base: BaseModel, counts: NodeCounts) -> float:
+def count_flops(base: ResidentModel, counts: NodeCounts) -> float:
     """Return the FLOPs of the projections: 2 per weight and node forward, and 2 or 4 backward."""
     weight_count = sum(p.in_features * p.out_features for p in base.layout.projections)
     passes = 3 if next(base.model.parameters()).requires_grad else 2
     return 2.0 * weight_count * (passes * counts.trained + counts.scored)
 
 
-def reset_throughput(base: BaseModel) -> None:
+def reset_throughput(base: ResidentModel) -> None:
     base.node_counts.trained = base.node_counts.scored = 0
     base.compile_seconds = 0
     base.backend_descriptions.clear()
@@ -27,7 +27,7 @@ def reset_throughput(base: BaseModel) -> None:
 
 
 def summarize_throughput(
-    base: BaseModel, seconds: float, counts: NodeCounts | None = None
+    base: ResidentModel, seconds: float, counts: NodeCounts | None = None
 ) -> dict[str, float | None]:
     """Return the metrics of `counts`, by default all that `base` has counted, over `seconds`."""
     counts, device = counts or base.node_counts, base.model.device

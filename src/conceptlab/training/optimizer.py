@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import get_scheduler
 
 from conceptlab.config.training import Optimization
-from conceptlab.runtime.distributed import ProcessGroup
+from conceptlab.devices.distributed import ProcessGroup
 
 # What fits a CPU's cache, and what the 32-bit indices of bitsandbytes reach.
 MAX_CHUNK_PARAMETERS = {"cpu": 2**17, "cuda": 2**30}

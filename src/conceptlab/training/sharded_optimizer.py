@@ -9,8 +9,8 @@ from torch.distributed.tensor import DTensor
 from transformers import get_scheduler
 
 from conceptlab.config.training import Optimization
+from conceptlab.devices.distributed import ProcessGroup
 from conceptlab.errors import InputError
-from conceptlab.runtime.distributed import ProcessGroup
 from conceptlab.training.optimizer import get_chunk_size
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")

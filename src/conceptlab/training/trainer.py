@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Optimization
 from conceptlab.errors import DivergenceError, InputError
 from conceptlab.progress import track_progress
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.checkpoint import CheckpointManager, catch_sigterm
 from conceptlab.training.optimizer import FlatOptimizer
 from conceptlab.training.sharded_optimizer import ShardedOptimizer

@@ -10,7 +10,6 @@ from platformdirs import user_cache_path
 from conceptlab.concepts.generation import generate_replies
 from conceptlab.concepts.served_model import pin_served_model, verify_served_model
 from conceptlab.concepts.sets import Candidates, build_sets
-from conceptlab.concepts.sources import file, llm, random, rerank, shuffled, wordnet
 from conceptlab.config.concepts import (
     FileSource,
     LlmSource,
@@ -23,6 +22,7 @@ from conceptlab.config.concepts import (
 from conceptlab.data.hub import pin_model, resolve_model_directory
 from conceptlab.errors import InputError, suggest_choices
 from conceptlab.files import expand_path
+from conceptlab.sources import file, llm, random, rerank, shuffled, wordnet
 
 
 def _propose_from_wordnet(targets: pd.DataFrame, options: dict[str, Any]) -> Candidates:

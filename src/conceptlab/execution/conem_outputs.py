@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from conceptlab.conem.classification import build_predictions
-from conceptlab.downstream.metrics import compute_macro_f1
+from conceptlab.execution.job import Job
 from conceptlab.files import write_json
-from conceptlab.runtime.job import Job
+from conceptlab.statistics.classification import compute_macro_f1
 
 
 def read_test_rows(job: Job) -> pd.DataFrame:

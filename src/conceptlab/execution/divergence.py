@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from conceptlab.errors import DivergenceError
 from conceptlab.files import write_json
-from conceptlab.runtime.request import JobRequest
+from conceptlab.pipeline.request import JobRequest
 from conceptlab.store.provenance import Result
 
 if TYPE_CHECKING:
-    from conceptlab.runtime.job import Job
+    from conceptlab.execution.job import Job
 
 
 def run_with_divergence_check(

@@ -7,21 +7,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, list_visible_gpus
 from conceptlab.errors import InputError
+from conceptlab.execution import ranks, worker
+from conceptlab.execution.job import StaleRequestError, execute_request
+from conceptlab.execution.slots import (
+    claim_cpu_slot,
+    claim_gpus,
+    get_gpu_slot,
+    get_runtime_directory,
+)
 from conceptlab.files import hash_json
-from conceptlab.runtime import ranks, worker
-from conceptlab.runtime.gpus import list_visible_gpus
-from conceptlab.runtime.job import StaleRequestError, execute_request
-from conceptlab.runtime.job_log import capture_job_output, end_log, start_log
-from conceptlab.runtime.request import (
-    COMPILE_CACHE_VARIABLE,
+from conceptlab.pipeline.job_log import capture_job_output, end_log, start_log
+from conceptlab.pipeline.request import (
     OWNER_VARIABLE,
     RUN_VARIABLE,
     JobRequest,
     get_request_path,
     read_request,
 )
-from conceptlab.runtime.slots import claim_cpu_slot, claim_gpus, get_gpu_slot, get_runtime_directory
 
 SERVE_FLAG, RANK_FLAG = "--serve", "--rank"
 

@@ -1,17 +1,10 @@
 """Context-free synonyms and hypernyms."""
 
-from typing import Any
-
 import pandas as pd
 
 from conceptlab.concepts import lexicon
-from conceptlab.concepts.offensive import is_offensive_sense
+from conceptlab.concepts.offensive import list_common_names
 from conceptlab.concepts.sets import Candidates, build_slots
-
-
-def list_common_names(synset: Any) -> list[str]:
-    names = [] if is_offensive_sense(synset) else synset.lemma_names()
-    return [name for name in names if name.islower()]
 
 
 def propose_candidates(targets: pd.DataFrame, relation: str = "synonyms") -> Candidates:

@@ -7,8 +7,6 @@ from typing import Any
 from conceptlab.files import hash_json, read_json, write_json
 
 RUN_VARIABLE = "CONCEPTLAB_RUN"
-RENDEZVOUS_VARIABLE = "CONCEPTLAB_RENDEZVOUS"
-COMPILE_CACHE_VARIABLE = "CONCEPTLAB_COMPILE_CACHE"
 OWNER_VARIABLE = "CONCEPTLAB_OWNER_PID"
 
 

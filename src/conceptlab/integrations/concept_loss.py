@@ -9,11 +9,12 @@ from typing import Any, SupportsFloat
 
 import torch
 
+from conceptlab.components.terms import Term
 from conceptlab.config.training import Variant
 from conceptlab.errors import InputError, suggest_choices
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.ncp.objectives import build_concept_term
-from conceptlab.scoring.scorer import Scorer, Term
+from conceptlab.scoring.scorer import Scorer
 
 KINDS = ("mean_log", "log_sum")
 

@@ -12,9 +12,9 @@ import yaml
 from conceptlab.config.report import describe_settings, redact_credentials
 from conceptlab.errors import InputError
 from conceptlab.files import hash_file, read_json, write_atomically
-from conceptlab.pipeline.finished import list_report_sources
 from conceptlab.pipeline.paths import ARCHIVE_MANIFEST, STUDY_FILE
 from conceptlab.pipeline.planner import Planner
+from conceptlab.report.finished import list_report_sources
 from conceptlab.report.partial import ReportSources
 from conceptlab.store.provenance import FORMAT_VERSION, get_provenance_path
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlab.devices.memory import MAX_DEQUANTIZED_MEMORY_FRACTION, ModelShape
 from conceptlab.errors import InputError
-from conceptlab.modeling.memory import MAX_DEQUANTIZED_MEMORY_FRACTION, ModelShape
 
 CPU_TOKEN_BUDGET = 1024
 # PyTorch sends fp32 matmuls to MKL, which does not use AVX-512 on AMD CPUs. Without AVX-512,

@@ -12,9 +12,9 @@ from typing import Any, Self
 import torch
 from torch.nn import Module
 
-from conceptlab.modeling.loading import load_model
+from conceptlab.devices.distributed import SINGLE_PROCESS, ProcessGroup
+from conceptlab.modeling.loading import get_decoder, load_model
 from conceptlab.modeling.lora import Adapter, AdapterStack, LoraLayout
-from conceptlab.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from conceptlab.scoring.backend import Backend
 from conceptlab.scoring.compilation import CompiledBackend
 from conceptlab.scoring.compile_cache import share_compiled_kernels
@@ -26,7 +26,7 @@ QUANTIZED_REASON = "the weights stay quantized, since they would fill the GPU"
 log = logging.getLogger(__name__)
 
 
-class BaseModel:
+class ResidentModel:
     """`compiler` is a `torch.compile` backend, or None to run uncompiled.
 
     With several ranks in `group`, `model` is on the CPU, and is sharded onto their devices.
@@ -48,7 +48,7 @@ class BaseModel:
 
     def _adopt_model(self, model: Any, backend_type: type[Backend]) -> None:
         if self.group.size > 1:
-            self.group.shard_model(model)
+            self.group.shard_model(model, get_decoder(model))
         self.model, self.layout = model, LoraLayout(model)
         self._uncompiled = backend_type(model, self.layout)
         self._uncompiled.group = self.group

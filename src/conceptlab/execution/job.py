@@ -1,6 +1,5 @@
 """One job: its request is verified, its script runs, and its outputs become a store entry."""
 
-import importlib.util
 import logging
 import os
 import platform
@@ -8,25 +7,23 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import conceptlab
 from conceptlab.errors import InputError
+from conceptlab.execution.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.files import hash_file, hash_json, read_json
-from conceptlab.runtime.divergence import check_entry_divergence, run_with_divergence_check
-from conceptlab.runtime.request import JobRequest
+from conceptlab.pipeline.request import JobRequest
+from conceptlab.pipeline.stage import MODEL_INPUT, load_script
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.code import SourceFile
 from conceptlab.store.libraries import get_minor_version, read_version
-from conceptlab.store.provenance import FORMAT_VERSION, Result
+from conceptlab.store.provenance import FORMAT_VERSION, Result, merge_earlier_code
 from conceptlab.store.resume import CHECKPOINT_DIRECTORY, get_resume_directory, request_verifier
 
-MODEL_INPUT = "model"
 RECORDED_PACKAGES = (
     *("torch", "transformers", "tokenizers", "peft", "bitsandbytes", "vllm", "openai", "spacy"),
     *("nltk", "lemminflect", "inflect", "wordfreq", "scipy", "datasets", "numpy", "pandas"),
@@ -40,16 +37,6 @@ class StaleRequestError(InputError):
 
     def __init__(self, path: Path | str) -> None:
         super().__init__(f"{path} has changed since this run was planned. Start the run again.")
-
-
-@cache
-def load_script(path: str) -> ModuleType:
-    """Import a stage's script, which defines `Config` and `run`."""
-    spec = importlib.util.spec_from_file_location(f"conceptlab_stage_{Path(path).stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 class Job:
@@ -164,12 +151,6 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
     shutil.rmtree(resume_directory, ignore_errors=True)
 
 
-def remove_empty_directories(root: Path) -> None:
-    for directory, _, _ in os.walk(root, topdown=False):
-        with suppress(OSError):
-            Path(directory).rmdir()
-
-
 def _verify_inputs(request: JobRequest, store: ArtifactStore) -> dict[str, Result]:
     """Return the view that holds each input, after checking its key and the input's digest."""
     views: dict[Path, Result] = {}
@@ -241,8 +222,3 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         "gpu": os.environ.get("CUDA_VISIBLE_DEVICES") or None,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
-
-
-def merge_earlier_code(records: list[dict[str, Any]]) -> list[str]:
-    """Return the descriptions of accepted code in the provenance `records`, without repeats."""
-    return sorted({text for record in records for text in record.get("earlier_code", [])})

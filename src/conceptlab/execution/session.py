@@ -15,6 +15,9 @@ from torch.nn import Module
 from conceptlab.config.tracking import Tracking
 from conceptlab.config.training import Model
 from conceptlab.data.hub import resolve_model_directory
+from conceptlab.devices.distributed import join_process_group
+from conceptlab.devices.selection import initialize_gpu
+from conceptlab.execution.job import Job, read_model
 from conceptlab.files import read_json
 from conceptlab.modeling.adapters import read_adapter, write_adapter
 from conceptlab.modeling.architectures import estimate_size_billions
@@ -24,17 +27,14 @@ from conceptlab.modeling.lora import Adapter
 from conceptlab.modeling.quantization import get_trained_quantization
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.pipeline.paths import get_live_directory
-from conceptlab.runtime.devices import initialize_gpu
-from conceptlab.runtime.distributed import join_process_group
-from conceptlab.runtime.job import Job, read_model
-from conceptlab.scoring.base_model import BaseModel
+from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.store.provenance import PROVENANCE_SUFFIX
 from conceptlab.training.metrics import reset_throughput, summarize_throughput
 from conceptlab.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
-_resident_models: dict[tuple[Any, ...], BaseModel] = {}  # at most one
+_resident_models: dict[tuple[Any, ...], ResidentModel] = {}  # at most one
 
 
 def get_pinned_model(job: Job) -> Model:
@@ -86,10 +86,10 @@ class ModelSession:
             job.notes["loaded_base_model"] = True
         if full_weights:  # in 16 bits, most updates to a weight would be rounded away
             model = load_model(directory, quantization, job.request.dtype, on_cpu=group.size > 1)
-            self.base = BaseModel(model.float().requires_grad_(), group=group)
+            self.base = ResidentModel(model.float().requires_grad_(), group=group)
         else:
             if key not in _resident_models:
-                _resident_models[key] = BaseModel.load(
+                _resident_models[key] = ResidentModel.load(
                     directory, quantization, job.request.dtype, compile_on_gpu=True, group=group
                 )
             self.base = _resident_models[key]

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, distributed
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from conceptlab.devices.gpus import RENDEZVOUS_VARIABLE
 from conceptlab.errors import InputError
-from conceptlab.modeling.loading import get_decoder
-from conceptlab.runtime.request import RENDEZVOUS_VARIABLE
 
 # The first collective waits for the slowest rank to load and check its model.
 COLLECTIVE_TIMEOUT = timedelta(hours=2)
@@ -28,15 +27,13 @@ class ProcessGroup:
         self.size = distributed.get_world_size() if device else 1
         self._is_idle, self._first_layer = False, None
 
-    def shard_model(self, model: Any) -> None:
+    def shard_model(self, model: Any, decoder: Any) -> None:
         """Shard the decoder layers of `model`, which is on the CPU, and replicate the rest."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
         assert self.device
-        layers = [
-            m for m in get_decoder(model).modules() if isinstance(m, GradientCheckpointingLayer)
-        ]
+        layers = [m for m in decoder.modules() if isinstance(m, GradientCheckpointingLayer)]
         if not layers:
             raise InputError(f"model_type={model.config.model_type!r} has no layers to shard.")
         mesh = init_device_mesh(self.device.type, (self.size,))

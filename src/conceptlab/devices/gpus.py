@@ -12,6 +12,8 @@ from pathlib import Path
 from conceptlab.errors import InputError
 
 MIN_BFLOAT16_CAPABILITY = 8
+RENDEZVOUS_VARIABLE = "CONCEPTLAB_RENDEZVOUS"
+COMPILE_CACHE_VARIABLE = "CONCEPTLAB_COMPILE_CACHE"
 
 
 @cache

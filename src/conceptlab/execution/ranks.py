@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from conceptlab.runtime.request import RENDEZVOUS_VARIABLE
+from conceptlab.devices.gpus import RENDEZVOUS_VARIABLE
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 60  # After another rank has failed, rank 0 may be saving a checkpoint.

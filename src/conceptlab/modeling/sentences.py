@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from conceptlab.components.spans import Span, count_common_prefix
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Span, count_common_prefix
 
 
 class Target(NamedTuple):

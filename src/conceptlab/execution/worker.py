@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 
 from filelock import Timeout
 
-from conceptlab.runtime.slots import get_runtime_directory, get_slot_lock
+from conceptlab.execution.slots import get_runtime_directory, get_slot_lock
+from conceptlab.pipeline.job_log import is_alive
 
 IDLE_TIMEOUT_SECONDS = 900
 MAX_SOCKET_PATH_BYTES = 107
@@ -100,18 +101,6 @@ def serve_jobs(run_job: Callable[[Any], Outcome], owner_pid: int) -> None:
                 if path.name.startswith("cpu-") and not is_alive(owner_pid):
                     Path(lock.lock_file).unlink(missing_ok=True)
     os._exit(0)  # closes the connection only after the GPU's memory is released
-
-
-def is_alive(pid: int) -> bool:
-    with suppress(OSError):  # a zombie has ended, though its parent has not yet reaped it
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
 
 
 def _serve_connection(connection: socket.socket, run_job: Callable[[Any], Outcome]) -> bool:

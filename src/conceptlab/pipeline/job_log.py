@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from conceptlab.runtime.worker import is_alive
-
 FINISHED, FAILED = "Finished.", "Failed."
 HEARTBEAT_SECONDS = 20
 # Network file systems cache a modification time for up to a minute.
@@ -76,3 +74,15 @@ def capture_job_output(job_name: str) -> Iterator[logging.Logger]:
             yield logger
         finally:
             logger.handlers.clear()
+
+
+def is_alive(pid: int) -> bool:
+    with suppress(OSError):  # a zombie has ended, though its parent has not yet reaped it
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

@@ -1,25 +1,15 @@
-"""Sets that the user brings."""
+"""Reading files that give substitutes for the targets of sentences."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from conceptlab.concepts.replies import filter_invalid_items
 from conceptlab.data.table_reader import iter_rows
 from conceptlab.data.text import clean_text, normalize_label
 from conceptlab.errors import InputError
 
 TargetSpan = tuple[str, int, int]
-
-
-def propose_candidates(targets: pd.DataFrame, paths: Sequence[Path]) -> list[list[str] | None]:
-    entries = read_entries(*paths)
-    spans = zip(targets.sentence, targets.start, targets.end, strict=True)
-    found = [entries.get(_clean_span(*span)) for span in spans]
-    return [None if items is None else filter_invalid_items(items) for items in found]
 
 
 def find_covered_spans(sources: Sequence[Sequence[Path]]) -> set[TargetSpan]:
@@ -58,7 +48,7 @@ def parse_target_span(
             f"{path}, row {row_number}: characters {start} to {end} are not a whole word of the "
             "sentence. `start` counts from 0, and `end` is one past the last letter."
         )
-    return _clean_span(sentence, start, end)
+    return clean_span(sentence, start, end)
 
 
 def _is_word(sentence: str, start: int, end: int, clitics: bool) -> bool:
@@ -69,7 +59,7 @@ def _is_word(sentence: str, start: int, end: int, clitics: bool) -> bool:
     return word == word.strip() and not joined
 
 
-def _clean_span(sentence: str, start: int, end: int) -> TargetSpan:
+def clean_span(sentence: str, start: int, end: int) -> TargetSpan:
     new_end = len(clean_text(sentence[:end]))
     return clean_text(sentence), new_end - len(clean_text(sentence[start:end])), new_end
 

@@ -11,10 +11,10 @@ from lm_eval.api.model import TemplateLM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
+from conceptlab.components.spans import Span
 from conceptlab.errors import InputError, suggest_choices
 from conceptlab.files import hash_json
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.scoring.prefix_tree import Span
 from conceptlab.scoring.scorer import Scorer
 
 DEFAULT_MAX_LENGTH = 2048  # as in the harness's `hf` model

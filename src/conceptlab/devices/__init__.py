@@ -1,0 +1,1 @@
+"""Devices, dtypes, memory and process groups."""

@@ -1,0 +1,1 @@
+"""Running a planned job: its launcher, worker, ranks and model."""

@@ -1,1 +1,0 @@
-"""Devices, environments and the worker process."""

@@ -1,0 +1,1 @@
+"""Concept sources, one module each."""
