@@ -3,21 +3,9 @@
 default-resources:
   slurm_account: "''"
   slurm_partition: "''" # for jobs without a GPU
-set-resources:
-  post_train: &gpu
-    slurm_partition: "''" # for jobs with a GPU
-    # gres: "'gpu:1'" # where the site wants --gres in place of --gpus
-  ask_for_synonyms: *gpu
-  rank_substitutes: *gpu
-  score_perplexity: *gpu # also for the other score_* rules that are not listed
-  score_similarity: *gpu
-  compare_next_words: *gpu
-  evaluate_untuned: *gpu
-  fine_tune: *gpu
-  train_concepts: *gpu
-  classify_with_concepts: *gpu
-  classify_with_words: *gpu
-  train_probes: *gpu
+  # Every rule that runs a model gets the resources with this prefix in place of those above.
+  gpu_job_slurm_partition: "''" # for jobs with a GPU
+  # gpu_job_gres: "'gpu:1'" # where the site wants --gres in place of --gpus
 
 executor: slurm
 jobs: 32
@@ -42,6 +30,7 @@ groups:
   score_validation: perplexity
   score_substitutes: perplexity
   score_sentence_pairs: perplexity
+  score_metric: perplexity
   score_benchmark: perplexity
   compare_next_words: perplexity
   evaluate_untuned: tuning_{task}

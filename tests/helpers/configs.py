@@ -4,7 +4,7 @@ import yaml
 from snakemake.utils import update_config
 
 from conceptlab.config.study import load_study
-from conceptlab.pipeline.workflow import read_config
+from conceptlab.pipeline.configuration import read_config
 
 
 def load_preset(*changes):

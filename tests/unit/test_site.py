@@ -25,7 +25,8 @@ from conceptlab.execution.session import select_nf4_form
 from conceptlab.execution.slots import get_runtime_directory
 from conceptlab.files import write_json
 from conceptlab.modeling.quantization import NF4_SINGLE
-from conceptlab.pipeline import hardware, partitions
+from conceptlab.pipeline import hardware
+from conceptlab.pipeline.snakemake import partitions
 from conceptlab.scoring.compile_cache import share_compiled_kernels
 from helpers.model_fixtures import create_tiny_model
 from helpers.services import serve_chat_model

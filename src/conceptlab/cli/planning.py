@@ -1,12 +1,10 @@
 """What the commands that take Snakemake's arguments share."""
 
 import argparse
-import io
 import json
-import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -95,44 +93,13 @@ def plan_workflow(
 
     With `is_writer`, the study is locked.
     """
-    from snakemake.api import SnakemakeApi
-    from snakemake.cli import parse_args, parse_config
-    from snakemake.settings.types import (
-        ConfigSettings,
-        DeploymentMethod,
-        DeploymentSettings,
-        OutputSettings,
-        Quietness,
-        ResourceSettings,
-    )
-    from snakemake_interface_common.exceptions import WorkflowError
-
-    from conceptlab.pipeline.workflow import LOCAL_EXECUTORS
+    from conceptlab.pipeline.snakemake.api import load_snakefile, parse_arguments
+    from conceptlab.pipeline.snakemake.settings import LOCAL_EXECUTORS
     from conceptlab.store.lock import lock_study
 
-    messages = io.StringIO()
-    try:
-        with redirect_stderr(messages):  # Snakemake announces its profiles
-            args = parse_args(build_snakemake_arguments(arguments))[1]
-        config = ConfigSettings(config=parse_config(args.config), configfiles=args.configfile)
-    except SystemExit:
-        raise InputError(messages.getvalue().strip().rpartition("\n")[2]) from None
-    except (ValueError, OSError, WorkflowError) as error:
-        raise InputError(str(error)) from None
-    methods = {*args.software_deployment_method, *[DeploymentMethod.CONDA] * args.use_conda}
-    with SnakemakeApi(OutputSettings(dryrun=True, quiet={Quietness.ALL})) as api:
-        workflow = api.workflow(
-            ResourceSettings(cores=1),
-            config,
-            deployment_settings=DeploymentSettings(deployment_method=methods),
-            snakefile=args.snakefile,
-            workdir=args.directory,
-        )
-        logging.disable(logging.INFO)  # Snakemake announces the config files, even when quiet
-        try:
-            pipeline = workflow._workflow.globals["pipeline"]
-        finally:
-            logging.disable(logging.NOTSET)
+    args = parse_arguments(build_snakemake_arguments(arguments))
+    with load_snakefile(args) as variables:
+        pipeline = variables["pipeline"]
         with lock_study(Path(pipeline.root_paths.root)) if is_writer else nullcontext():
             planner = pipeline.plan_targets(args.targets, args.executor not in LOCAL_EXECUTORS)
             if not planner.jobs:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import conceptlab
+from conceptlab.concepts.backends import VLLM_PYTHON_VARIABLE
 from conceptlab.errors import InputError
 from conceptlab.execution.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.files import hash_file, hash_json, read_json
@@ -20,12 +21,12 @@ from conceptlab.pipeline.request import JobRequest
 from conceptlab.pipeline.stage import MODEL_INPUT, load_script
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.code import SourceFile
-from conceptlab.store.libraries import get_minor_version, read_version
+from conceptlab.store.libraries import get_minor_version, query_version, read_version
 from conceptlab.store.provenance import FORMAT_VERSION, Result, merge_earlier_code
 from conceptlab.store.resume import CHECKPOINT_DIRECTORY, get_resume_directory, request_verifier
 
 RECORDED_PACKAGES = (
-    *("torch", "transformers", "tokenizers", "peft", "bitsandbytes", "vllm", "openai", "spacy"),
+    *("torch", "transformers", "tokenizers", "peft", "bitsandbytes", "openai", "spacy"),
     *("nltk", "lemminflect", "inflect", "wordfreq", "scipy", "datasets", "numpy", "pandas"),
     *("pyarrow", "lm_eval", "rensa", "py3langid"),
 )
@@ -118,6 +119,8 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
     _verify_libraries(request)
     resume_directory = get_resume_directory(study_directory, request.first_output)
     resume_directory /= hash_json([request.key, inputs, revision])
+    if request.vllm_python:
+        os.environ[VLLM_PYTHON_VARIABLE] = request.vllm_python
     start_time = time.monotonic()
     with store.create_staging_directory() as staged:
         job = Job(request, staged, resume_directory, thread_count)
@@ -176,9 +179,15 @@ def _verify_sources(request: JobRequest, store: ArtifactStore) -> None:
             raise StaleRequestError(path)
 
 
+def _read_job_version(request: JobRequest, name: str) -> str | None:
+    if name == "vllm":
+        return request.vllm_python and query_version(name, request.vllm_python)
+    return read_version(name)
+
+
 def _verify_libraries(request: JobRequest) -> None:
     for name, version in request.libraries.items():
-        if version and get_minor_version(read_version(name) or "") != version:
+        if version and get_minor_version(_read_job_version(request, name) or "") != version:
             raise StaleRequestError(f"The library {name}, planned at version {version},")
 
 
@@ -198,7 +207,9 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         for path in job.inputs.get(MODEL_INPUT, [])
     }
     imported = (name for name in RECORDED_PACKAGES if name in sys.modules)
-    versions = {name: read_version(name) for name in {*imported, *request.libraries}}
+    versions = {
+        name: _read_job_version(request, name) for name in {*imported, *request.libraries, "vllm"}
+    }
     return {
         "format_version": FORMAT_VERSION,
         "key": request.key,

@@ -31,8 +31,7 @@ def get_vllm_python(study: Study) -> Path:
 
 
 def get_conda_environment(study: Study, source: str) -> str:
-    is_vllm = _is_vllm_source(study, source)
-    return str(PROJECT_DIRECTORY / "envs" / ("vllm.yaml" if is_vllm else "conceptlab.yaml"))
+    return str(PROJECT_DIRECTORY / "envs" / "conceptlab.yaml")
 
 
 def install_vllm(study: Study) -> None:

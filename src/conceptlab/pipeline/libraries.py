@@ -20,11 +20,12 @@ def select_libraries(
         return {}
     if getattr(config, "quantization", None) == "nf4":
         modules |= {"bitsandbytes"}  # transformers imports it on demand
+    versions = _resolve_job_versions(modules - {"vllm"}, uses_conda)
     if not config.needs_vllm():
-        return _resolve_job_versions(modules, uses_conda)
-    if study.compute.vllm_python and not uses_conda:
-        return _read_vllm_version(get_vllm_python(study))
-    return {"vllm": _read_pinned_versions("vllm.yaml")["vllm"]}
+        return versions
+    if study.compute.vllm_python:
+        return versions | _read_vllm_version(get_vllm_python(study))
+    return versions | {"vllm": _read_pinned_versions("vllm.yaml")["vllm"]}
 
 
 @cache

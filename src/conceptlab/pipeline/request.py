@@ -35,8 +35,8 @@ class JobRequest:
     uses_gpu: bool
     process_count: int
     token_budget: int | None
-    python: str | None
-    """The interpreter of another environment."""
+    vllm_python: str | None
+    """The interpreter of vLLM's environment, for a job that uses it."""
     is_online: bool
     is_isolated: bool
     """The job needs a process of its own."""
@@ -47,6 +47,7 @@ class JobRequest:
     data_directory: str
     libraries: dict[str, str | None] = field(default_factory=dict)
     """The planned minor versions. None where the job's own environment decides."""
+    python: None = None
 
     @property
     def first_output(self) -> Path:

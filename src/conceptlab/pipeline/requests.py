@@ -60,7 +60,7 @@ def write_requests(
             uses_gpu=bool(job.dtype) and has_gpus(study, is_cluster),
             process_count=process_count,
             token_budget=study.compute.token_budget,
-            python=str(get_vllm_python(study)) if config.needs_vllm() and not uses_conda else None,
+            vllm_python=str(get_vllm_python(study)) if config.needs_vllm() else None,
             is_online=config.needs_network(),
             is_isolated=config.needs_own_process(),
             study_directory=str(root),
@@ -68,8 +68,7 @@ def write_requests(
             tracking=study.tracking.model_dump(),
             data_directory=str(study.resolve_data_path("")),
             libraries={
-                name: None if uses_conda or config.needs_vllm() else version
-                for name, version in job.libraries.items()
+                name: None if uses_conda else version for name, version in job.libraries.items()
             },
         ).write(run_directory)
 

@@ -1,6 +1,7 @@
 """The libraries that compute a stage, derived from the imports of its code."""
 
 import re
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -31,6 +32,13 @@ def read_version(name: str) -> str | None:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
         return None
+
+
+def query_version(name: str, python: str) -> str | None:
+    """Return `read_version(name)` in the environment of the interpreter `python`."""
+    code = f"from importlib.metadata import version; print(version({name!r}))"
+    process = subprocess.run([python, "-P", "-c", code], capture_output=True, text=True)
+    return process.stdout.strip() or None
 
 
 def get_minor_version(version: str) -> str:

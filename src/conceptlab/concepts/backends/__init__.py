@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from conceptlab.errors import InputError
 
+VLLM_PYTHON_VARIABLE = "CONCEPTLAB_VLLM_PYTHON"
 Chat = list[dict[str, str]]
 
 

@@ -5,7 +5,7 @@ They wrap internals of snakemake-executor-plugin-slurm 2.8, which `make test-slu
 
 import re
 import shlex
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from os.path import expandvars
 from typing import Any
@@ -14,7 +14,8 @@ import snakemake_executor_plugin_slurm as plugin
 from snakemake.resources import Resource
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from conceptlab.pipeline.partitions import check_allocation, get_time_limit
+from conceptlab.pipeline.snakemake.gpu_resources import GPU_PREFIX, select_gpu_resources
+from conceptlab.pipeline.snakemake.partitions import check_allocation, get_time_limit
 
 PLACEMENT_OPTIONS = ("slurm_account", "slurm_partition")
 
@@ -45,7 +46,7 @@ def _patch_resource_parser() -> None:
 
     def evaluate_resource(name: str, value: str, **context: Any) -> Any:
         """Snakemake evaluates a profile's values as Python, in which `all` is a function."""
-        is_name = name in PLACEMENT_OPTIONS and value.isidentifier()
+        is_name = name.removeprefix(GPU_PREFIX) in PLACEMENT_OPTIONS and value.isidentifier()
         return value if is_name else evaluate(name, value, **context)
 
     Resource.cli_evaluator = staticmethod(evaluate_resource)
@@ -116,13 +117,6 @@ def _patch_error_messages() -> None:
     plugin.Executor.print_job_error = print_job_error
 
 
-def inherit_resources(workflow: Any, rules: Iterable[str], model_rule: str) -> None:
-    """Give `rules` the profile's resources of `model_rule`, unless the profile names them."""
-    resources = workflow.resource_settings._parsed_overwrite_resources
-    for rule in rules if model_rule in resources else []:
-        resources.setdefault(rule, resources[model_rule])
-
-
 def is_slurm_run(workflow: Any) -> bool:
     return isinstance(workflow.executor_settings, plugin.ExecutorSettings)
 
@@ -141,13 +135,14 @@ def list_profile_placements(args: Any) -> set[tuple[str, str]]:
     """Return the accounts and partitions that Snakemake's parsed `args` name, if they use SLURM."""
     if args.executor != "slurm":
         return set()
-    defaults = args.default_resources or {}
+    defaults = {**(args.default_resources or {})}
+    gpu_resources = select_gpu_resources(defaults)
 
     def get_placement(resources: Any) -> tuple[str, str]:
-        values = (resources.get(name, defaults.get(name)) for name in PLACEMENT_OPTIONS)
+        values = map({**defaults, **resources}.get, PLACEMENT_OPTIONS)
         texts = (expandvars(str(value.raw)).strip("'\"") if value else "" for value in values)
         # An expression is checked when a run evaluates it.
         account, partition = (text if re.fullmatch(r"[\w,.-]*", text) else "" for text in texts)
         return account, partition
 
-    return {*map(get_placement, [{}, *(args.set_resources or {}).values()])}
+    return {*map(get_placement, [{}, gpu_resources, *(args.set_resources or {}).values()])}
