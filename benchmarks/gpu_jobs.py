@@ -28,8 +28,8 @@ from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, read_adapter, wri
 from conceptlab.modeling.loading import load_tokenizer
 from conceptlab.modeling.sentences import Sentence, Target
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.objectives import build_examples
 from conceptlab.scoring.resident_model import ResidentModel
+from conceptlab.training.examples import build_examples
 from conceptlab.training.metrics import reset_throughput, summarize_throughput
 from conceptlab.training.trainer import Trainer, create_epoch_batches
 

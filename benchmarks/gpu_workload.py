@@ -15,9 +15,10 @@ from benchmarks.post_training import list_spans
 from conceptlab.config.data import Sentences, TaskRows
 from conceptlab.config.training import FineTuning, PostTraining, Variant
 from conceptlab.downstream.prompts import PromptTemplate
-from conceptlab.ncp.objectives import OBJECTIVES, build_examples
+from conceptlab.training.examples import build_examples
 from conceptlab.training.trainer import create_epoch_batches
 
+OBJECTIVES = ("ntp", "augment", "concept_loss")
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 # The baselines run a sample of each job, which keeps the command under ten minutes.
 BASELINE_STEPS, BASELINE_VALIDATION_ROWS, BASELINE_TEST_ROWS = 10, 64, 256

@@ -14,8 +14,8 @@ from conceptlab.components.terms import Term
 from conceptlab.config.training import PostTraining, Variant
 from conceptlab.modeling.sentences import Sentence, encode_targets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.objectives import build_examples
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.training.examples import build_examples
 from conceptlab.training.trainer import Example, Trainer, run_forward_backward
 
 SETTINGS = PostTraining()

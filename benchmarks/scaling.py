@@ -22,9 +22,9 @@ from conceptlab.downstream.classification import classify
 from conceptlab.downstream.fine_tuning import fine_tune
 from conceptlab.evaluation.perplexity import score_sentences
 from conceptlab.modeling.sentences import Sentence, Target
-from conceptlab.ncp.objectives import build_examples
-from conceptlab.ncp.post_training import post_train
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.training.examples import build_examples
+from conceptlab.training.post_training import post_train
 
 WORDS_PER_SENTENCE, WORDS_PER_TARGET = 16, 5
 Sized = tuple[Work, int]

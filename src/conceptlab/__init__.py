@@ -4,16 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from conceptlab.components.spans import Span
+    from conceptlab.components.terms import DistributionTerm, Predictions, Term
     from conceptlab.concepts.targets import find_targets
     from conceptlab.integrations.concept_loss import concept_loss
     from conceptlab.integrations.concept_sets import concept_sets
     from conceptlab.integrations.score import score
+    from conceptlab.modeling.encoded_text import EncodedText
 
 __version__ = "0.1.0"
-__all__ = ["concept_loss", "concept_sets", "find_targets", "score"]
+__all__ = [
+    "DistributionTerm",
+    "EncodedText",
+    "Predictions",
+    "Span",
+    "Term",
+    "concept_loss",
+    "concept_sets",
+    "find_targets",
+    "score",
+]
 
 # Imported on first use, so that planning a workflow loads no torch.
 _MODULES = {
+    "DistributionTerm": "components.terms",
+    "EncodedText": "modeling.encoded_text",
+    "Predictions": "components.terms",
+    "Span": "components.spans",
+    "Term": "components.terms",
     "concept_loss": "integrations.concept_loss",
     "concept_sets": "integrations.concept_sets",
     "find_targets": "concepts.targets",

@@ -40,7 +40,7 @@ def toggle_sweep(study, generator):
 
 def accept_code_change(study, generator):
     """The change alters no number, so a fresh run equals the accepted results."""
-    append_text(study.directory / "src/conceptlab/ncp/objectives.py", "CHANGED = True\n")
+    append_text(study.directory / "src/conceptlab/training/examples.py", "CHANGED = True\n")
     study.run(command="accept")
 
 

@@ -151,7 +151,7 @@ def test_memory_threads_partition_token_budget_and_data_directory(finished):
 
 def test_the_loss_code(finished):
     with edit_file(
-        finished.directory / "src/conceptlab/ncp/objectives.py",
+        finished.directory / "src/conceptlab/training/examples.py",
         lambda text: text + "CHANGED = True\n",
     ):
         jobs = plan_reruns(finished)

@@ -102,7 +102,7 @@ def test_a_corrupt_view_is_restored_and_a_corrupt_entry_is_trained_again(study, 
 
 
 @pytest.mark.parametrize(
-    "name", ["test.yaml", "model/model.safetensors", "src/conceptlab/ncp/objectives.py"]
+    "name", ["test.yaml", "model/model.safetensors", "src/conceptlab/training/examples.py"]
 )
 def test_a_queued_job_runs_what_was_planned_or_fails(study, name):
     targets = [f"results/test/adapters/news/ntp/seed{seed}/curve.parquet" for seed in (1, 2)]
@@ -123,7 +123,7 @@ def test_a_queued_job_runs_what_was_planned_or_fails(study, name):
 
 
 def test_accept_keeps_results_across_a_code_change(study, finished):
-    append_text(study.directory / "src/conceptlab/ncp/objectives.py", "CHANGED = True\n")
+    append_text(study.directory / "src/conceptlab/training/examples.py", "CHANGED = True\n")
     assert count_computed(study.plan())["post_train"] == 1
     study.run(command="accept", changes=set_rate(0.5))
     assert count_computed(study.plan(changes=set_rate(0.5)))["post_train"] == 1

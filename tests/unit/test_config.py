@@ -42,7 +42,7 @@ def test_presets_are_valid(preset):
         ("catalog: {tasks: {spam: {columns: [text, Label]}}}", "holds the label column"),
         ("post_training: {full_weights: true}", "needs `quantization: none`"),
         ("catalog: {sources: {random: {like: random}}}", "random.like: 'random' is unknown"),
-        ("catalog: {variants: {ntp: {kind: log_sum}}}", "takes no setting but"),
+        ("catalog: {variants: {ntp: {kind: log_sum}}}", "Unknown key .kind.. It has no settings"),
         ("catalog: {variants: {loss_context: {mass_threshold: 0.5}}}", "needs `kind: log_sum`"),
         ("verdict: {metrics: [ncp_perplexity]}", "'ncp_perplexity' is not allowed"),
         ("verdict: {metrics: [substitute_ranking]}", "needs `evidence.substitute_ranking`"),

@@ -14,8 +14,8 @@ from conceptlab.errors import InputError
 from conceptlab.evaluation.perplexity import score_sentences
 from conceptlab.evaluation.similarity import compute_correlation
 from conceptlab.evaluation.temperature import TEMPERATURES, score_tempered_members
-from conceptlab.ncp.objectives import build_examples
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.training.examples import build_examples
 from conceptlab.training.trainer import run_forward_backward
 from helpers.model_fixtures import (
     ROOT,

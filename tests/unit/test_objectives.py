@@ -11,9 +11,9 @@ from conceptlab.evaluation.next_words import predict_next_words
 from conceptlab.evaluation.perplexity import score_sentences
 from conceptlab.modeling.sentences import Sentence, Target, attach_sets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.objectives import build_examples
-from conceptlab.ncp.post_training import post_train
 from conceptlab.scoring.scorer import Scorer
+from conceptlab.training.examples import build_examples
+from conceptlab.training.post_training import post_train
 from conceptlab.training.trainer import run_forward_backward
 from helpers.model_fixtures import (
     ROOT,

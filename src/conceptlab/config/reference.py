@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from conceptlab.components.loading import build_settings_model, load_function
+from conceptlab.components.reference import METRIC, OBJECTIVE, SOURCE, Kind, find_component
 from conceptlab.config.base import BaseConfig
 from conceptlab.config.study import Study
 
@@ -19,6 +22,7 @@ Every key, with its built-in default. [config/config.yaml](../config/config.yaml
 study's values on top of these, and [config/README.md](../config/README.md) says how a preset goes
 on top of that.
 """
+TABLE_HEADER = "| Key | Default | Meaning |\n|---|---|---|"
 
 
 def _walk_annotation(annotation: Any) -> Iterator[Any]:
@@ -48,15 +52,29 @@ def _render_row(key: str, field: FieldInfo) -> str:
     return f"| `{key}` | {default} | {description.strip()} |"
 
 
+def get_settings_model(kind: Kind, name: str) -> type[BaseModel]:
+    return build_settings_model(load_function(find_component(kind, name)))
+
+
+def _render_components(title: str, kind: Kind) -> Iterator[str]:
+    yield f"## {title}\n"
+    for name in kind.list_built_in_names():
+        yield f"### `{name}`\n\n{find_component(kind, name).description}\n"
+        if fields := get_settings_model(kind, name).model_fields.values():
+            yield from (TABLE_HEADER, *(_render_row(str(f.alias), f) for f in fields), "")
+
+
 def render_reference() -> str:
     sections: list[type[BaseConfig]] = [Study]
     lines = [INTRODUCTION]
     for section in sections:
-        lines += [f"## {section.__name__}\n", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += [f"## {section.__name__}\n", TABLE_HEADER]
         for key, field in section.model_fields.items():
             lines.append(_render_row(key, field))
             sections += [inner for inner in _get_sections(field) if inner not in sections]
         lines.append("")
+    for title, kind in {"Objectives": OBJECTIVE, "Sources": SOURCE, "Metrics": METRIC}.items():
+        lines += _render_components(title, kind)
     return "\n".join(lines)
 
 

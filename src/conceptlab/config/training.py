@@ -1,12 +1,14 @@
 """Settings of the model and of both training stages."""
 
+import inspect
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal
 
 from pydantic import (
-    Field,
+    ConfigDict,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -14,7 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from conceptlab.components.loading import load_function, validate_settings
+from conceptlab.components.reference import OBJECTIVE, Component, find_component
 from conceptlab.config.base import BaseConfig
+from conceptlab.errors import InputError
 
 MODEL_FILES = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "*.model"]
 # What transformers reads from a local directory. Other files there change no result.
@@ -25,6 +30,13 @@ LOCAL_MODEL_FILES = [
 ]
 # Hub ids that do not state their size.
 KNOWN_SIZES_BILLIONS = {"gpt2": 0.124, "gpt2-medium": 0.355, "gpt2-large": 0.774, "gpt2-xl": 1.6}
+# Formats 1 and 2 stored these with `ntp` and `augment` too.
+_STORED_DEFAULTS = {
+    "kind": "mean_log",
+    "mass_threshold": None,
+    "concept_weight": 1.0,
+    "other_tokens": True,
+}
 
 
 class Model(BaseConfig):
@@ -109,24 +121,64 @@ class FineTuning(Optimization):
 
 
 class Variant(BaseConfig):
-    objective: Literal["ntp", "augment", "concept_loss"]
-    """Next-token loss, the same on inflated data, or the concept loss."""
-    source: str | None = None
-    """A key of `roles` or of `catalog.sources`. `ntp` has none."""
-    kind: Literal["mean_log", "log_sum"] = "mean_log"
-    """For `concept_loss`: the mean of the members' log-probabilities, or the log of their sum."""
-    mass_threshold: float | None = Field(default=None, gt=0, le=1)
-    """For `log_sum`: a set that already has this much probability adds no loss."""
-    concept_weight: float = Field(default=1.0, gt=0, le=1)
-    """For `concept_loss`: the concept term's fraction at a target. Next-token loss has the rest."""
-    other_tokens: bool = True
-    """For `concept_loss`: keep the next-token loss on tokens outside the targets."""
+    """An objective and its source. Every other key is a setting of the objective."""
 
-    @model_validator(mode="after")
-    def _check_objective_settings(self) -> Self:
-        if self.mass_threshold and self.kind != "log_sum":
-            raise ValueError("`mass_threshold` needs `kind: log_sum`.")
-        defaults = Variant.model_construct(objective=self.objective, source=self.source)
-        if self.objective != "concept_loss" and vars(self) != vars(defaults):
-            raise ValueError(f"`{self.objective}` takes no setting but `source`.")
-        return self
+    model_config = ConfigDict(extra="allow")
+
+    objective: str
+    """A [built-in objective](#objectives), `file.py:name`, `package.module:name` or an entry
+    point. Its settings are further keys of the variant."""
+    source: str | None = None
+    """A key of `roles` or of `catalog.sources`. `ntp` has none, and your own may have none."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The objective's settings that the config gives."""
+        return dict(self.model_extra or {})
+
+    @property
+    def component(self) -> Component:
+        return find_component(OBJECTIVE, self.objective)
+
+    def describe(self) -> str:
+        """Return the objective's docstring, name and settings, without importing its file."""
+        component = self.component
+        settings = component.drop_default_settings(self.settings)
+        parts = [self.objective, *(f"{name}={value!r}" for name, value in settings.items())]
+        return f"{component.description} Objective: {', '.join(parts)}.".lstrip()
+
+    def get_key_settings(self) -> dict[str, Any]:
+        settings = self.model_dump(mode="json", exclude={"objective", "source"})
+        with suppress(InputError):  # a stored result may name a file that is gone
+            settings = self.component.drop_default_settings(settings)
+        return {"objective": self.objective, "source": self.source, **settings}
+
+    def check_source(self) -> str | None:
+        """Return an error if a built-in objective lacks a source, or has one that it ignores."""
+        if self.objective not in OBJECTIVE.list_built_in_names():
+            return None
+        module = inspect.getmodule(load_function(self.component))
+        needs_source = getattr(module, "NEEDS_SOURCE", False)
+        if needs_source == (self.source is not None):
+            return None
+        if needs_source:
+            return f"every objective that reads concept sets needs one, as `{self.objective}` does."
+        return f"`{self.objective}` reads no concept sets, so it takes none."
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reject_unknown_keys(cls, value: Any) -> Any:
+        """Validate a built-in objective's settings. Preflight validates a user's."""
+        objective = value.get("objective") if isinstance(value, dict) else None
+        if objective not in OBJECTIVE.list_built_in_names():
+            return value
+        settings = {key: each for key, each in value.items() if key not in cls.model_fields}
+        if objective in ("ntp", "augment"):
+            stored = _STORED_DEFAULTS.items()
+            settings = dict(pair for pair in settings.items() if pair not in stored)
+        function = load_function(find_component(OBJECTIVE, objective))
+        validated = validate_settings(function, settings)
+        if check_settings := getattr(inspect.getmodule(function), "check_settings", None):
+            check_settings(validated)
+        fields = {"objective": objective, "source": value.get("source")}
+        return fields | {key: validated[key] for key in settings}

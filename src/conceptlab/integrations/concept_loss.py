@@ -1,19 +1,17 @@
 """`conceptlab.concept_loss`."""
 
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from itertools import islice
-from typing import Any, SupportsFloat
+from typing import Any
 
 import torch
 
-from conceptlab.components.terms import Term
 from conceptlab.config.training import Variant
 from conceptlab.errors import InputError, suggest_choices
+from conceptlab.modeling.sentences import normalize_weights
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.ncp.objectives import build_concept_term
+from conceptlab.objectives.concept_loss import build_set_terms
 from conceptlab.scoring.scorer import Scorer
 
 KINDS = ("mean_log", "log_sum")
@@ -42,10 +40,10 @@ def concept_loss(
         )
     if kind != "mean_log" and any(isinstance(words, Mapping) for _, words in sets):
         raise InputError(f"kind={kind!r} takes no weights. Give lists of words, or use 'mean_log'.")
-    variant = Variant.model_validate(
+    settings = Variant.model_validate(
         {"objective": "concept_loss", "kind": kind, "mass_threshold": mass_threshold}
-    )
-    weights = [_normalize_weights(words) for _, words in sets]
+    ).settings
+    weights = [_merge_words(words) for _, words in sets]
     pairs = [
         (_end_context(context), word)
         for (context, _), set_weights in zip(sets, weights, strict=True)
@@ -53,13 +51,9 @@ def concept_loss(
     ]
     spans = iter(Encoder(tokenizer).encode_continuations(pairs))
     terms = []
-    for (_, words), set_weights in zip(sets, weights, strict=True):
+    for set_weights in weights:
         members = [*islice(spans, len(set_weights))]
-        if isinstance(words, Mapping):
-            pool = partial(_pool_weighted_sum, [*set_weights.values()])
-            terms.append(Term(members, 1 / len(sets), pool))
-        else:
-            terms.append(build_concept_term(members, 1 / len(sets), variant))
+        terms += build_set_terms(members, [*set_weights.values()], 1 / len(sets), **settings)
     return torch.stack(list(Scorer(model, token_budget).iter_losses(terms))).sum()
 
 
@@ -75,19 +69,11 @@ def _is_set(words: Any) -> bool:
     return len(words) > 0 and all(isinstance(word, str) and word.strip() for word in words)
 
 
-def _normalize_weights(words: Sequence[str] | Mapping[str, float]) -> dict[str, float]:
+def _merge_words(words: Sequence[str] | Mapping[str, float]) -> dict[str, float]:
     """Return each distinct word with a positive weight. The weights sum to 1."""
     if not isinstance(words, Mapping):
         words = dict.fromkeys((word.strip() for word in words), 1.0)
-    weights: dict[str, float] = {}
-    for word, weight in words.items():
-        if not (isinstance(weight, SupportsFloat) and 0 <= float(weight) < math.inf):
-            raise InputError(f"{word!r} has weight={weight!r}; expected a finite number >= 0.")
-        weights[word.strip()] = weights.get(word.strip(), 0.0) + float(weight)
-    if not (total := sum(weights.values())):
-        raise InputError(f"The weights of {list(words)} sum to 0; expected a positive sum.")
-    return {word: weight / total for word, weight in weights.items() if weight}
-
-
-def _pool_weighted_sum(weights: Sequence[float], scores: torch.Tensor) -> torch.Tensor:
-    return (scores * scores.new_tensor(weights)).sum()
+    merged: dict[str, float] = {}
+    for word, weight in zip(words, normalize_weights([*words], [*words.values()]), strict=True):
+        merged[word.strip()] = merged.get(word.strip(), 0.0) + weight
+    return {word: weight for word, weight in merged.items() if weight}

@@ -177,6 +177,12 @@ class AdapterStack:
             matrices = torch.cat([matrices, self.layout.to_matrices(self.trainable)], dim=1)
         return LoraWeights(matrices if matrices.numel() else None, self._merged)
 
+    def get_frozen_weights(self) -> LoraWeights:
+        """Return `get_weights` with zeros for the trainable adapter, so no shape changes."""
+        rank = self.trainable.config.rank if self.trainable else 0
+        matrices = functional.pad(self._frozen, (0, rank))
+        return LoraWeights(matrices if matrices.numel() else None, self._merged)
+
 
 def _can_merge(model: Any) -> bool:
     if any(type(parameter) is not torch.nn.Parameter for parameter in model.parameters()):

@@ -5,6 +5,7 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from conceptlab.config.training import Variant
 from conceptlab.downstream.prompts import PromptTemplate
 from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.report.table import escape_markdown
@@ -32,6 +33,13 @@ def render_model_card(
         "Seed": identity["seed"],
         "Made with": f"conceptlab {provenance['packages']['conceptlab']}",
     }
+    if "variant" in settings:
+        variant = Variant.model_validate(settings["variant"])
+        # Formats 1 and 2 have built-in objectives only, and store no description.
+        description = provenance.get("variant_description") or variant.describe()
+        facts["Loss"] = description.removesuffix(".")
+        if variant.source:
+            facts["Source of the concept sets"] = variant.source
     if provenance.get("earlier_code"):
         facts["Made by earlier code"] = "; ".join(provenance["earlier_code"])
     if metrics:

@@ -13,13 +13,14 @@ from torch import Tensor
 from torch.nn import Module
 
 from conceptlab.components.spans import Span, Tokens
-from conceptlab.components.terms import Term
+from conceptlab.components.terms import AnyTerm, DistributionTerm, Term
 from conceptlab.devices.selection import estimate_token_budget, to_device
 from conceptlab.errors import InputError
 from conceptlab.modeling.lora import AdapterStack
 from conceptlab.progress import track_progress
 from conceptlab.scoring.attention import TreeChunk
 from conceptlab.scoring.backend import Backend, ForwardOptions, select_all_nodes
+from conceptlab.scoring.distributions import HeadInputs, compute_distribution_loss
 from conceptlab.scoring.packing import split_into_packs
 from conceptlab.scoring.prefix_tree import Indices, PrefixTree, build_tree
 from conceptlab.scoring.self_check import select_backend_type, summarize_error
@@ -85,6 +86,8 @@ class Scorer:
         self._recomputes_activations = False
         self.node_counts = node_counts or NodeCounts()
         self._extra_inputs, self._adapters = extra_inputs, adapters
+        self.frozen_base: Backend | None = None
+        """A copy of the model before training, for `uses_base` when its own weights are trained."""
 
     def get_trainable_parameters(self) -> list[Tensor]:
         parameters: list[Tensor] = [*self.backend.model.parameters()]
@@ -214,7 +217,7 @@ class Scorer:
         return torch.tensor(rows).view(len(spans), len(temperatures))
 
     def iter_losses(
-        self, terms: Sequence[Term], is_backward_next: bool = False
+        self, terms: Sequence[AnyTerm], is_backward_next: bool = False
     ) -> Iterator[Tensor]:
         """Yield the summed loss of `terms` one pack at a time, so that each can be freed in turn.
 
@@ -222,15 +225,19 @@ class Scorer:
         Each rank gets its own part of the sum.
         """
         # Only a pooled term needs all its spans in one pack.
-        parts = [term for term in terms if term.pool]
-        parts += [Term([span], t.weight) for t in terms if not t.pool for span in t.spans]
+        plain = [term for term in terms if isinstance(term, Term)]
+        parts: list[AnyTerm] = [term for term in plain if term.pool]
+        parts += [Term([span], t.weight) for t in plain if not t.pool for span in t.spans]
+        parts += [term for term in terms if isinstance(term, DistributionTerm)]
         parts = [part for part in parts if any(span.length for span in part.spans)]
         packs, group = self._split_into_packs([part.spans for part in parts]), self.group
+        uses_base = any(map(_uses_base, parts))
         for start in range(0, len(packs), group.size):
             own_packs = packs[start : start + group.size][group.rank :][:1]
-            losses = [
-                self._compute_loss([parts[i] for i in pack], is_backward_next) for pack in own_packs
-            ]
+            own_terms = [parts[index] for pack in own_packs for index in pack]
+            # The base runs first: no pass may come between a CUDA graph's forward and backward.
+            base = self._compute_base_states(own_terms) if uses_base else None
+            losses = [self._compute_loss(own_terms, base, is_backward_next)] if own_terms else []
             losses += group.run_idle_passes(self._run_idle_pass)
             yield sum(losses[1:], losses[0])
 
@@ -297,9 +304,69 @@ class Scorer:
 
         return self.run_with_fallback(run)
 
-    def _compute_loss(self, terms: Sequence[Term], is_backward_next: bool) -> Tensor:
-        spans = [span for term in terms for span in term.spans]
-        scores = self._score_pack(spans, is_backward_next=is_backward_next)[0]
+    @torch.no_grad()
+    def _compute_base_states(self, terms: Sequence[AnyTerm]) -> HeadInputs | None:
+        """Return the base's states for the terms that use them, span after span.
+
+        All ranks call this together, so that their passes without gradients are paired.
+        """
+        backend, options = self.frozen_base or self.backend, self._get_options()
+        if self.frozen_base:
+            options = options._replace(lora=None)
+        elif any(parameter.requires_grad for parameter in backend.model.parameters()):
+            raise InputError(
+                "A term has uses_base=True, but the model's own parameters are trainable and the "
+                "scorer has no `frozen_base`."
+            )
+        elif self._adapters:
+            options = options._replace(lora=self._adapters.get_frozen_weights())
+        inputs = None
+        if spans := [span for term in terms if _uses_base(term) for span in term.spans]:
+            inputs = self._compute_head_inputs(backend, self.build_tree(spans), options)
+        self.group.run_idle_passes(self._run_idle_pass)
+        return inputs
+
+    def _compute_head_inputs(
+        self, backend: Backend, tree: PrefixTree, options: ForwardOptions
+    ) -> HeadInputs:
+        nodes, rows = np.unique(tree.edge_node, return_inverse=True)
+        states = backend.compute_states(tree, select_all_nodes(tree), nodes, options)
+        self._count_nodes(len(tree.token))
+        return HeadInputs(backend.head, states, rows)
+
+    def _count_nodes(self, node_count: int) -> None:
+        if torch.is_grad_enabled():
+            self.node_counts.trained += node_count
+        else:
+            self.node_counts.scored += node_count
+
+    def _compute_loss(
+        self, terms: Sequence[AnyTerm], base: HeadInputs | None, is_backward_next: bool
+    ) -> Tensor:
+        """Both kinds of term share one pass."""
+        plain = [term for term in terms if isinstance(term, Term)]
+        dense = [term for term in terms if isinstance(term, DistributionTerm)]
+        spans = [span for term in plain for span in term.spans]
+        if not dense:
+            scores = self._score_pack(spans, is_backward_next=is_backward_next)[0]
+            return self._pool_scores(plain, scores)
+        tree = self.build_tree([*spans, *(term.span for term in dense)])
+        inputs = self._compute_head_inputs(self.backend, tree, self._get_options(is_backward_next))
+        edge_count = sum(span.length for span in spans)
+        loss = compute_distribution_loss(
+            dense, inputs._replace(rows=inputs.rows[edge_count:]), base
+        )
+        if not plain:
+            return loss
+        used_rows, rows = np.unique(inputs.rows[:edge_count], return_inverse=True)
+        states = inputs.states[to_device(used_rows, self.device)]
+        tokens = tree.edge_token[:edge_count]
+        values = self._apply_head(states, rows, tokens, inputs.head.score_tokens)[0]
+        span_indices = to_device(tree.edge_span[:edge_count], self.device)
+        scores = values.new_zeros(len(spans)).index_add(0, span_indices, values)
+        return loss + self._pool_scores(plain, scores)
+
+    def _pool_scores(self, terms: Sequence[Term], scores: Tensor) -> Tensor:
         weights = [0.0 if term.pool else term.weight for term in terms for _ in term.spans]
         loss = -(scores * to_device(np.array(weights, np.float32), self.device)).sum()
         offset = 0
@@ -355,27 +422,34 @@ class Scorer:
     ) -> tuple[Tensor, Tensor]:
         """Run `chunk` and score `edges`. Each node passes through the output layer at most once."""
         rows = np.searchsorted(chunk.nodes, tree.edge_node[edges])
-        order = np.argsort(rows, kind="stable")
-        scored_rows, row = np.unique(rows[order], return_inverse=True)
+        scored_rows, rows = np.unique(rows, return_inverse=True)
         options = self._get_options(is_backward_next)
         states = self.backend.compute_states(tree, chunk, scored_rows, options)
-        if torch.is_grad_enabled():
-            self.node_counts.trained += len(chunk.nodes)
-        else:
-            self.node_counts.scored += len(chunk.nodes)
+        self._count_nodes(len(chunk.nodes))
         if not len(edges):
             return torch.empty(0), torch.empty(0)
+        return self._apply_head(states, rows, tree.edge_token[edges], score_tokens)
+
+    def _apply_head(
+        self, states: Tensor, rows: Indices, tokens: Indices, score_tokens: ScoreTokens
+    ) -> tuple[Tensor, Tensor]:
+        """Score `tokens[i]` after `states[rows[i]]`, in chunks. `rows` covers all of `states`."""
+        order = np.argsort(rows, kind="stable")
         size = self.backend.head.chunk_size
-        edge_counts = np.bincount(row // size).tolist()
+        edge_counts = np.bincount(rows // size).tolist()
         pieces = zip(
             states.split(size),
-            to_device(row % size, self.device).split(edge_counts),
-            to_device(tree.edge_token[edges][order], self.device).split(edge_counts),
+            to_device(rows[order] % size, self.device).split(edge_counts),
+            to_device(tokens[order], self.device).split(edge_counts),
             strict=True,
         )
         values, greedy = map(torch.cat, zip(*(score_tokens(*p) for p in pieces), strict=True))
         inverse = to_device(np.argsort(order), self.device)
         return values[inverse], greedy[inverse] if len(greedy) else greedy
+
+
+def _uses_base(term: AnyTerm) -> bool:
+    return isinstance(term, DistributionTerm) and term.uses_base
 
 
 def _to_finite_list(log_probs: Tensor) -> list[float]:

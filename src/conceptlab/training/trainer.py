@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from conceptlab.components.terms import Term
+from conceptlab.components.terms import AnyTerm
 from conceptlab.config.training import Optimization
 from conceptlab.errors import DivergenceError, InputError
 from conceptlab.progress import track_progress
@@ -35,7 +35,7 @@ Curve = list[dict[str, Any]]
 class Example(NamedTuple):
     """One text's loss terms, and its contribution to the step's token count."""
 
-    terms: Sequence[Term]
+    terms: Sequence[AnyTerm]
     token_count: int
 
 

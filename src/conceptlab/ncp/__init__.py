@@ -1,1 +1,0 @@
-"""Post-training objectives of next-concept prediction."""

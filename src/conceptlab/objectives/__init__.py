@@ -1,0 +1,1 @@
+"""The built-in objectives: each module has a function from one text to its loss terms."""
