@@ -45,8 +45,9 @@ def compute_naive_sentence_loss(model, tokenizer, item, variant):
         return whole
     losses = [[-score_word(model, tokenizer, text, t.start, w) for w in words] for t, words in sets]
     own, concept = sum(each[0] for each in losses), sum(sum(each) / len(each) for each in losses)
-    at_targets = variant.concept_weight * concept + (1 - variant.concept_weight) * own
-    return at_targets + (whole - own if variant.other_tokens else 0)
+    weight = variant.settings.get("concept_weight", 1)
+    at_targets = weight * concept + (1 - weight) * own
+    return at_targets + (whole - own if variant.settings.get("other_tokens", True) else 0)
 
 
 @pytest.mark.parametrize("budget", [1, 1000])
