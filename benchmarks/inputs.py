@@ -21,7 +21,7 @@ from conceptlab.modeling.loading import load_model, load_tokenizer
 from conceptlab.modeling.lora import Adapter
 from conceptlab.modeling.sentences import Sentence, attach_sets
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.pipeline.workflow import read_config
+from conceptlab.pipeline.configuration import read_config
 from conceptlab.scoring.prefix_tree import build_tree
 from conceptlab.scoring.resident_model import ResidentModel
 
