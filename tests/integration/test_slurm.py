@@ -148,6 +148,13 @@ def test_doctor_runs_on_the_gpu_partition(study):
     assert "Partition=gpu" in job
 
 
+def test_doctor_names_an_unknown_gpu_partition(study):
+    set_gpu_partition(study, "mistyped")
+    output = study.run(*PROFILE, command="doctor", prefix=INSIDE, fails=True)
+    assert re.search(r"FAILED +partitions.*'mistyped'", output)
+    assert not list_submissions(study.directory)
+
+
 def add_command(directory, name, script):
     """Return a command prefix under which `name` runs the shell `script`."""
     directory.mkdir()

@@ -1,6 +1,5 @@
-"""Chat servers, vLLM and MLflow, against stand-ins that follow their documented behaviour."""
+"""Chat servers and MLflow, against stand-ins that follow their documented behaviour."""
 
-import importlib
 import json
 import os
 import sys
@@ -157,20 +156,9 @@ def replace_modules(monkeypatch, modules):
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     with patch.dict(os.environ):
-        for name in [name for name in os.environ if name.startswith(("VLLM_", "MLFLOW_"))]:
+        for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
             del os.environ[name]
         yield
-
-
-def test_vllm_spawns_its_engine(monkeypatch, model_directory):
-    methods, name = [], "conceptlab.concepts.backends.vllm_backend"
-    vllm = Mock(LLM=lambda **_: methods.append(os.environ.get("VLLM_WORKER_MULTIPROC_METHOD")))
-    with replace_modules(monkeypatch, {"vllm": vllm, "vllm.sampling_params": Mock()}):
-        importlib.import_module(name).load_generator(
-            LlmSource(model={"name": str(model_directory)})
-        )
-        del sys.modules[name]
-    assert methods == ["spawn"]
 
 
 def test_an_unusable_mlflow_store_is_an_error_without_its_password(monkeypatch):

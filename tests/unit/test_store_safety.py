@@ -126,6 +126,8 @@ def test_libraries_are_those_of_the_jobs_environment(tmp_path):
     directory.mkdir(parents=True)
     (directory / "METADATA").write_text("Name: vllm\nVersion: 0.11.2+cpu\n")
     study = SimpleNamespace(compute=SimpleNamespace(vllm_python=str(tmp_path / "bin/python")))
-    assert select_libraries(VllmConfig(), frozenset({"torch"}), study, False) == {"vllm": "0.11"}
+    expected = resolve_versions(["numpy"]) | {"vllm": "0.11"}
+    assert select_libraries(VllmConfig(), frozenset({"numpy", "vllm"}), study, False) == expected
+    assert select_libraries(VllmConfig(), frozenset({"vllm"}), study, True) == {"vllm": "0.11"}
     quantized = ScoringConfig.model_construct(quantization="nf4")
     assert "bitsandbytes" in select_libraries(quantized, frozenset(), study, False)

@@ -3,12 +3,13 @@
 import json
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 import yaml
 
+from conceptlab.components.reference import PACKAGE_DIRECTORY, Component
 from conceptlab.config.report import describe_settings, redact_credentials
 from conceptlab.errors import InputError
 from conceptlab.files import hash_file, read_json, write_atomically
@@ -16,6 +17,7 @@ from conceptlab.pipeline.paths import ARCHIVE_MANIFEST, STUDY_FILE
 from conceptlab.pipeline.planner import Planner
 from conceptlab.report.finished import list_report_sources
 from conceptlab.report.partial import ReportSources
+from conceptlab.store.code import collect_component_files
 from conceptlab.store.provenance import FORMAT_VERSION, get_provenance_path
 
 # Their outputs are whole data sets, or chat replies. Tables need only their counts.
@@ -24,11 +26,13 @@ OMITTED_RULES = (
     *("prepare_task", "prepare_dataset", "read_substitutes", "read_sentence_pairs"),
     *("read_benchmark_texts", "ask_for_synonyms"),
 )
+COMPONENT_DIRECTORY = "components"
 README = """\
 # The conceptlab study {study}
 
 Open `results/{study}/report.html`. With conceptlab installed, `conceptlab tables` rebuilds the
 tables, figures and report from the per-row results, into `results/{study}/partial/`.
+It runs no code of this archive.
 
 `conceptlab.yaml` is the resolved config. Each `*.provenance.json` records a job's settings, inputs
 and package versions, and `{manifest}` has all versions and each file's SHA-256.
@@ -72,10 +76,15 @@ def write_archive(planner: Planner, path: Path, with_adapters: bool) -> str:
         )
         for each in list_report_sources(planner)
     ]
+    component_files = locate_component_files(
+        component for job in jobs for component in job.config.list_components()
+    )
+    files |= component_files
     manifest = {
         "format_version": FORMAT_VERSION,
         "versions": versions,
         "digests": {str(name): hash_file(source) for name, source in files.items()},
+        "components": {str(name): str(source) for name, source in component_files.items()},
         "reports": [each.model_dump(mode="json") for each in reports],
     }
     study, texts = planner.study.study, _describe_texts(files)
@@ -98,6 +107,22 @@ def write_archive(planner: Planner, path: Path, with_adapters: bool) -> str:
     return texts
 
 
+def locate_component_files(components: Iterable[Component]) -> dict[Path, Path]:
+    """Return the files of the user's components and their local imports, by name in the archive.
+
+    Each import root gets a numbered directory, since two can have modules of one name.
+    """
+    files: dict[Path, Path] = {}
+    directories: dict[Path, Path] = {}
+    for component in dict.fromkeys(each for each in components if not each.is_built_in):
+        root = component.import_root
+        directories.setdefault(root, Path(COMPONENT_DIRECTORY, str(len(directories) + 1)))
+        for path in (Path(file.path) for file in collect_component_files(component).values()):
+            if not path.is_relative_to(PACKAGE_DIRECTORY):
+                files[directories[root] / path.relative_to(root)] = path
+    return files
+
+
 def _describe_texts(files: Mapping[Path, Path]) -> str:
     texts: dict[str, set[str]] = {}
     for name, source in files.items():
@@ -112,6 +137,11 @@ def _describe_texts(files: Mapping[Path, Path]) -> str:
             description = f"sentences of {name.parent.name}, training included, with their sets"
             texts.setdefault(description, set()).update(pd.read_parquet(source).sentence)
     lines = [f"- {len(each):,} {description}" for description, each in texts.items()]
+    lines += [
+        f"- the code of {source}, as {name}"
+        for name, source in files.items()
+        if name.is_relative_to(COMPONENT_DIRECTORY)
+    ]
     return "\n".join(
         [
             "It contains these texts. Check that you may share them:",
