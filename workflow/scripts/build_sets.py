@@ -1,62 +1,93 @@
 """Turn a source's candidates into concept sets."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from conceptlab.config.concepts import FileSource, Sets
+from pydantic import model_validator
+
+from conceptlab.components.loading import bind_settings
+from conceptlab.components.reference import SOURCE, Component, find_component
+from conceptlab.config.concepts import Sets
+from conceptlab.config.source_signature import iter_file_settings
+from conceptlab.errors import InputError
 from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
 class Config(StageConfig):
     sets: Sets
-    kind: str | None = None
-    # A source's other settings reach this job through its inputs.
-    relation: str | None = None
-    keep: int | None = None
-    min_score: float | None = None
-    seed: int | None = None
+    kind: str
+    filter: bool | None = None
+    settings: dict[str, Any]
+    """Those of the function, without its files. The others reach this job through its inputs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_stored_settings(cls, value: Any) -> Any:
+        """Formats 1 and 2 stored the settings as fields. Format 1 stored no `kind`."""
+        if not isinstance(value, dict) or "settings" in value:
+            return value
+        kinds = {"relation": "wordnet", "keep": "rerank", "min_score": "rerank", "seed": "random"}
+        settings = {name: value[name] for name in kinds if value.get(name) is not None}
+        kind = value.get("kind") or next(map(kinds.get, settings), "llm")
+        return {"sets": value.get("sets"), "kind": kind, "settings": {} if kind == "llm" else settings}
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
         source = context.study.catalog.sources[context.wildcards["source"]]
-        return cls(sets=context.study.sets, **source.model_dump(include=set(cls.model_fields)))
+        files = source.resolve_files(Path)
+        settings = {name: value for name, value in source.settings.items() if name not in files}
+        return cls(
+            sets=context.study.sets, kind=source.kind, filter=source.filter, settings=settings
+        )
 
     @classmethod
     def list_files(cls, context: StageContext) -> dict[str, list[Path]]:
         study, wildcards = context.study, context.wildcards
-        if isinstance(source := study.catalog.sources[wildcards["source"]], FileSource):
-            return {"sets": study.list_source_files(source, wildcards["domain"])}
-        return {}
+        source = study.catalog.sources[wildcards["source"]]
+        files = study.list_source_files(source, wildcards["domain"])
+        return {get_file_group_name(name): paths for name, paths in files.items()}
 
-    def list_modules(self) -> list[str]:
-        return [f"conceptlab.sources.{self.kind}"]
+    @property
+    def component(self) -> Component:
+        return find_component(SOURCE, self.kind)
+
+    def list_components(self) -> list[Component]:
+        return [self.component]
 
     def get_key_settings(self, has_files: bool) -> dict[str, Any]:
-        # The inputs tell the kinds apart, except that `shuffled` has those of `random`.
-        return self.model_dump(exclude=set() if self.kind == "shuffled" else {"kind"})
+        # Only its inputs tell these two kinds apart in a result of format 1.
+        kind = None if self.kind in ("llm", "file") else self.kind
+        settings = self.component.drop_default_settings(self.settings)
+        return self.model_dump(mode="json") | {"kind": kind, "settings": settings}
+
+
+def get_file_group_name(setting: str) -> str:
+    return "sets" if setting == "path" else f"sets/{setting}"
 
 
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
+    from conceptlab.concepts.rejections import ATTRIBUTE
     from conceptlab.concepts.sets import build_sets
 
+    files = {
+        name: paths if is_list else paths[0]
+        for name, is_list in iter_file_settings(config.component)
+        if (paths := job.files.get(get_file_group_name(name)))
+    }
+    propose = bind_settings(config.component, config.settings | files)
+    for name, value in propose.keywords.items():
+        values = value if isinstance(value, list) else [value]
+        if name not in files and any(isinstance(each, Path) for each in values):
+            raise InputError(
+                f"The content of the setting {name!r} of {config.kind} would be in no key. Name "
+                "the file that defines the function, and annotate the setting with `Path` itself."
+            )
     tables = {name: pd.read_parquet(path) for name, (path,) in job.inputs.items()}
-    nouns, propose = tables["nouns"], import_module(config.list_modules()[0]).propose_candidates
-    match config.kind:
-        case "wordnet":
-            candidates = propose(nouns, config.relation)
-        case "llm":
-            candidates = propose(nouns, tables["replies"])
-        case "rerank":
-            candidates = propose(nouns, tables["ranking"], config.keep, config.min_score)
-        case "random" | "shuffled":
-            candidates = propose(tables["like"], config.seed)
-        case _:
-            candidates = propose(nouns, job.files["sets"])
-    sets = build_sets(nouns, candidates, config.sets)
+    sets = build_sets(tables.pop("nouns"), propose, config.sets, config.filter, **tables)
+    job.notes[ATTRIBUTE] = sets.attrs.pop(ATTRIBUTE)
     sets.assign(source=job.wildcards["source"]).to_parquet(job.get_output("sets"), index=False)
     job.notes["statistics"] = {
         "targets_per_sentence": len(sets) / sets.sentence.nunique(),

@@ -10,28 +10,43 @@ from conceptlab.pipeline.stage import StageConfig, StageContext
 
 class Config(StageConfig):
     parts_of_speech: list[str]
+    adds_file_targets: bool = False
+    """Every offset of the files of sets is a target, whatever the tagger finds."""
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
-        return cls(parts_of_speech=sorted(context.study.sets.parts_of_speech))
+        study = context.study
+        return cls(
+            parts_of_speech=sorted(study.sets.parts_of_speech),
+            adds_file_targets=any(source.filter is False for source in study.covering_files),
+        )
 
     @classmethod
     def list_files(cls, context: StageContext) -> dict[str, list[Path]]:
-        return context.study.list_covering_files(context.wildcards["domain"])
+        study, domain = context.study, context.wildcards["domain"]
+        return study.list_covering_files(domain) | study.list_thesaurus_files(domain)
 
 
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
+    from conceptlab.concepts.own_targets import merge_targets
     from conceptlab.concepts.set_files import find_covered_spans
     from conceptlab.concepts.targets import find_targets
+    from conceptlab.concepts.thesaurus import Thesaurus
 
     sentences = pd.read_parquet(job.get_input("sentences"))
     nouns = find_targets(sentences.sentence, config.parts_of_speech, job.thread_count)
     if job.files:
-        spans = pd.MultiIndex.from_frame(nouns[["sentence", "start", "end"]])
-        nouns = nouns[spans.isin(find_covered_spans([*job.files.values()]))]
+        covering = job.get_file_groups("covering/")
+        covered = find_covered_spans(covering) if covering else None
+        thesauri = [*map(Thesaurus, job.get_file_groups("thesaurus/"))]
+        nouns = merge_targets(
+            nouns, [*sentences.sentence], thesauri, covered, config.adds_file_targets
+        )
     if nouns.empty:
         raise InputError("No sentence has a usable target. The tagger supports English only.")
-    nouns.merge(sentences, on="sentence").to_parquet(job.get_output("nouns"), index=False)
+    table = nouns.merge(sentences, on="sentence")
+    table.attrs = nouns.attrs
+    table.to_parquet(job.get_output("nouns"), index=False)
     job.notes["statistics"] = {"targets_per_sentence": len(nouns) / len(sentences)}

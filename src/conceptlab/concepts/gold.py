@@ -51,7 +51,7 @@ def _read_targets(path: Path, gold: Gold, parts_of_speech: Iterable[str]) -> pd.
     columns = [gold.text_column, "start", "end", "substitutes", *filter(None, [gold.pos_column])]
     rows = [
         (
-            *parse_target_span(path, row_number, text, start, end, clitics=True),
+            *parse_target_span(f"{path}, row {row_number}", text, start, end, clitics=True),
             normalize_label(str(pos[0])).upper() if pos else "NOUN",
             _parse_shares(path, row_number, substitutes),
         )

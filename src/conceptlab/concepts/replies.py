@@ -21,18 +21,18 @@ def parse_reply(text: str, finished: bool) -> list[str] | None:
     lists = [_split_items(inside) for inside in re.findall(r"\[([^\[\]]*)\]", text)]
     if lists:
         return next(
-            (retained for retained in map(filter_invalid_items, lists) if retained is not None),
+            (retained for retained in map(_filter_invalid_items, lists) if retained is not None),
             None,
         )
     # Without brackets, only a line of short items can be told from prose.
     items = _split_items(text)
     is_list = items[1:] and all(len(item.split()) <= _MAX_BARE_ITEM_WORDS for item in items)
-    return filter_invalid_items(items) if is_list else None
+    return _filter_invalid_items(items) if is_list else None
 
 
-def filter_invalid_items(items: Sequence[str]) -> list[str] | None:
+def _filter_invalid_items(items: Sequence[str]) -> list[str] | None:
     """Drop refusals and prompt fragments from `items`. Return None if nothing else remains."""
-    retained = [item for item in items if not _is_invalid_item(item)]
+    retained = [item for item in items if not is_invalid_item(item)]
     return retained if retained or not items else None
 
 
@@ -40,7 +40,7 @@ def _split_items(text: str) -> list[str]:
     return [item.strip() for item in re.split(r"[,\n]", text) if item.strip()]
 
 
-def _is_invalid_item(item: str) -> bool:
+def is_invalid_item(item: str) -> bool:
     words = item.split()
     quoted = len(words) > 1 and item.lower() in SYSTEM_PROMPT.lower()
     is_echo = quoted or re.search("synonym|hypernym", item.lower()) or _ECHO.fullmatch(item)

@@ -1,17 +1,18 @@
 """From a source's raw candidates to concept sets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 
 from conceptlab.concepts.lexicon import has_ambiguous_number
+from conceptlab.concepts.members import select_members
+from conceptlab.concepts.proposals import validate_proposals
+from conceptlab.concepts.rejections import ATTRIBUTE, Rejections
 from conceptlab.concepts.slots import Slot
 from conceptlab.concepts.targets import check_parts_of_speech, get_penn_tags
 from conceptlab.config.concepts import Sets
 from conceptlab.errors import InputError
-
-# For each target: what the source proposes, or None where it failed or has no entry.
-Candidates = Sequence[Sequence[str] | None]
 
 
 def build_slots(targets: pd.DataFrame) -> list[Slot]:
@@ -34,18 +35,42 @@ def build_slots(targets: pd.DataFrame) -> list[Slot]:
     ]
 
 
-def build_sets(targets: pd.DataFrame, candidates: Candidates, settings: Sets) -> pd.DataFrame:
-    """Add `members`: the target and its fitting substitutes, or None where the source failed."""
-    failed = sum(proposed is None for proposed in candidates)
-    if failed > settings.max_failed_share * len(targets):
-        example = targets.iloc[list(candidates).index(None)]
-        raise InputError(
-            f"The source has no usable answer for {failed} of {len(targets)} targets, more than "
-            f"{settings.max_failed_share:.0%}. One is "
-            f"{example.sentence[example.start : example.end]!r} in {example.sentence!r}."
-        )
-    members = [
-        None if proposed is None else slot.select_members(proposed, settings.max_members)
-        for slot, proposed in zip(build_slots(targets), candidates, strict=True)
+def build_sets(
+    targets: pd.DataFrame,
+    propose: Callable[..., Any],
+    settings: Sets,
+    use_filter: bool | None = None,
+    **inputs: pd.DataFrame,
+) -> pd.DataFrame:
+    """Add `members` and `weights` from the source `propose`, and put what was dropped in `attrs`.
+
+    `inputs` has the table of the source's upstream stage, if it has one.
+    """
+    slots, rejections = build_slots(targets), Rejections()
+    words = [slot.word for slot in slots]
+    if "like" in inputs and "weights" not in inputs["like"]:
+        inputs["like"] = inputs["like"].assign(weights=None)
+    # The source gets a copy, without the gold file's answers.
+    rows = targets.drop(columns="gold", errors="ignore").assign(word=words)
+    proposals = validate_proposals(propose(rows, *inputs.values()), words)
+    sets = [
+        select_members(slot, proposal, settings.max_members, use_filter, rejections)
+        for slot, proposal in zip(slots, proposals, strict=True)
     ]
-    return targets.assign(members=pd.Series(members, index=targets.index, dtype=object))
+    failed = [index for index, each in enumerate(sets) if each.members is None]
+    if len(failed) > settings.max_failed_share * len(targets):
+        raise InputError(
+            f"The source has no usable answer for {len(failed)} of {len(targets)} targets, more "
+            f"than {settings.max_failed_share:.0%}. One is {words[failed[0]]!r} in "
+            f"{targets.sentence.iloc[failed[0]]!r}."
+        )
+    table = targets.drop(columns="verbatim", errors="ignore").assign(
+        members=pd.Series([each.members for each in sets], targets.index, object),
+        weights=pd.Series([each.weights for each in sets], targets.index, object),
+    )
+    if any(is_verbatim := [each.is_verbatim for each in sets]):
+        table["verbatim"] = is_verbatim
+    # A table that already has sets holds another source's records.
+    earlier = [] if "members" in targets else targets.attrs.get(ATTRIBUTE, [])
+    table.attrs = {ATTRIBUTE: [*earlier, *rejections.list_records()]}
+    return table

@@ -69,26 +69,24 @@ class Slot:
         synonyms = filter(None, map(self.inflect_candidate, names))
         return {word.lower() for word in [*members, *synonyms]}
 
-    def select_members(self, candidates: Iterable[str], limit: int) -> list[str]:
-        """Return the target, then distinct valid `candidates`, at most `limit` in total."""
-        members = {self.word.lower(): self.word}
-        for candidate in candidates:
-            if len(members) == limit:
-                break
-            if inflected := self.inflect_candidate(candidate):
-                members.setdefault(inflected.lower(), inflected)
-        return list(members.values())
-
     def inflect_candidate(self, candidate: str) -> str | None:
         """Return `candidate` inflected and cased for this slot, or None if it is invalid here."""
+        return self.fit_candidate(candidate)[0]
+
+    def fit_candidate(self, candidate: str) -> tuple[str | None, str]:
+        """Return what `inflect_candidate` does, and the cause if that is None."""
         phrase = (
             self._inflect_noun(candidate)
             if self.pos == "NOUN"
             else self._inflect_verb_or_adjective(candidate)
         )
-        if not phrase or phrase == self.word.lower() or is_offensive(phrase, self.pos):
-            return None
-        return self._match_case(phrase) if self.matches_article(phrase) else None
+        if not phrase or phrase == self.word.lower():
+            return None, "no other common word in the target's part of speech and form"
+        if is_offensive(phrase, self.pos):
+            return None, "offensive"
+        if not self.matches_article(phrase):
+            return None, "it does not fit the article before the target"
+        return self._match_case(phrase), ""
 
     def _inflect_noun(self, candidate: str) -> str | None:
         phrase = _parse_common_noun(candidate)

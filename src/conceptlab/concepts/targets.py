@@ -3,15 +3,19 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, get_args
 
 import pandas as pd
 import spacy
 
+from conceptlab.concepts.own_targets import merge_targets
 from conceptlab.concepts.resources import get_tagger_directory
+from conceptlab.concepts.thesaurus import Thesaurus
 from conceptlab.config.concepts import PartOfSpeech
 from conceptlab.data.language import is_english
 from conceptlab.errors import InputError, suggest_choices
+from conceptlab.files import expand_path
 
 COLUMNS = ["sentence", "start", "end", "word", "lemma", "pos"]
 BATCH_CHARACTERS = 50_000
@@ -34,15 +38,16 @@ def _tag_texts(texts: Sequence[str], process_count: int = 1) -> Iterator[tuple[s
 
 
 def find_targets(
-    sentences: Iterable[str], parts_of_speech: Collection[str] = ("NOUN",), process_count: int = 1
+    sentences: Iterable[str], parts_of_speech: Collection[str] = ("NOUN",), process_count: int = 1, thesaurus: str | Path | None = None
 ) -> pd.DataFrame:
     """Return one row per common noun, verb or adjective, with `sentence[start:end] == word`.
 
-    A sentence that is not English has none.
+    A sentence that is not English has none. The terms of the file `thesaurus` are targets too.
     """
     if isinstance(sentences, str):
         raise TypeError("Pass a list of sentences, not one string.")
     check_parts_of_speech(parts_of_speech)
+    sentences = [*sentences]
     rows = [
         (text, token.idx, token.idx + len(token), token.text, token.lemma_, token.pos_)
         for text, document in _tag_texts([*filter(is_english, sentences)], process_count)
@@ -51,7 +56,10 @@ def find_targets(
     ]
     # As objects, the rows of a sentence share one copy of it.
     table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
-    return table.astype({"start": int, "end": int, "word": str, "lemma": str, "pos": str})
+    table = table.astype({"start": int, "end": int, "word": str, "lemma": str, "pos": str})
+    if thesaurus is None:
+        return table
+    return merge_targets(table, sentences, [Thesaurus(expand_path(Path(thesaurus)))])
 
 
 def check_parts_of_speech(names: Iterable[str]) -> None:

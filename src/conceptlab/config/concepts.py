@@ -1,11 +1,18 @@
 """Settings of concept sets and their sources."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import ConfigDict, Discriminator, Field, PositiveInt, Tag, model_validator
 
+from conceptlab.components.reference import SOURCE, Component, find_component
 from conceptlab.config.base import BaseConfig, Distinct, Name
+from conceptlab.config.source_signature import get_input_name, iter_file_settings
 from conceptlab.config.training import Model
+from conceptlab.errors import InputError
+from conceptlab.files import expand_path
 
 # Both prompts are quoted from Appendix A of Iyer et al., arXiv 2601.11791.
 SYSTEM_PROMPT = (
@@ -26,51 +33,66 @@ class Sets(BaseConfig):
     """A source fails if it has no answer for more than this fraction of the targets."""
 
 
-class WordNetSource(BaseConfig):
-    kind: Literal["wordnet"] = "wordnet"
-    """Words from WordNet 3.0, in sense order."""
-    relation: Literal["synonyms", "hypernyms"] = "synonyms"
-    """The other names of each sense, or the names of the senses just above it."""
+class Source(BaseConfig):
+    """Its further keys are the settings of the function that `kind` names."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    """A built-in source, an entry point, `file.py:name` or `package.module:name`."""
+    filter: bool | None = None
+    """Inflect the substitutes, and drop those that do not fit. `false` takes them as they are.
+    By default, all but a thesaurus's are filtered."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reject_unknown_keys(cls, value: Any) -> Any:
+        return value  # the function's signature decides
+
+    @property
+    def component(self) -> Component:
+        return find_component(SOURCE, self.kind)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    def resolve_files(self, resolve_path: Callable[[str], Path]) -> dict[str, Path | list[Path]]:
+        """Return the settings that name files. A `list[Path]` takes directories and globs too."""
+        files: dict[str, Path | list[Path]] = {}
+        for name, is_list in iter_file_settings(self.component):
+            if (value := self.settings.get(name)) is None:
+                continue
+            patterns = value if is_list and isinstance(value, list) else [value]
+            if not (patterns and all(isinstance(each, str | Path) for each in patterns)):
+                raise InputError(f"The setting {name} of {self.kind} is {value!r}, not a path.")
+            paths = [resolve_path(str(each)) for each in patterns]
+            files[name] = [p for each in paths for p in expand_path(each)] if is_list else paths[0]
+        return files
 
 
-class RerankSource(BaseConfig):
-    kind: Literal["rerank"] = "rerank"
-    """WordNet's synonyms and near hypernyms, ranked in context by a small model."""
+class RerankSource(Source):
+    """A source whose function takes `ranking`."""
+
+    kind: str = "rerank"
+    """`rerank`: WordNet's synonyms and near hypernyms, ranked in context by a small model."""
     model: Model = Model(name="HuggingFaceTB/SmolLM2-135M")
-    keep: PositiveInt = 5
-    """Substitutes to keep for each target, at most."""
-    min_score: float = Field(default=0.3, ge=0, le=1)
-    """Past a target's best substitute, keep those with this estimated chance to be acceptable."""
 
 
-class RandomSource(BaseConfig):
-    kind: Literal["random"] = "random"
-    """A control: random words, as many and as frequent as another source's."""
+class ControlSource(Source):
+    """A source whose function takes `like`."""
+
+    kind: str = "random"
+    """`random` or `shuffled`: a control that imitates another source's sets."""
     like: Name = "context"
     """A key of `roles` or of `catalog.sources`."""
-    seed: int = 0
-    """Decides the words."""
 
 
-class ShuffledSource(BaseConfig):
-    kind: Literal["shuffled"] = "shuffled"
-    """A control: another source's substitutes, each moved to an unrelated target of its split."""
-    like: Name = "context"
-    """A key of `roles` or of `catalog.sources`."""
-    seed: int = 0
-    """Decides the permutation."""
+class LlmSource(Source):
+    """A source whose function takes `replies`."""
 
-
-class FileSource(BaseConfig):
-    kind: Literal["file"] = "file"
-    """Sets that you bring: columns `sentence`, `start`, `end` and `substitutes`."""
-    path: str
-    """A file, directory or glob under `data_dir`. `{domain}` stands for the domain's name."""
-
-
-class LlmSource(BaseConfig):
-    kind: Literal["llm"] = "llm"
-    """Contextual synonyms from a chat model."""
+    kind: str = "llm"
+    """`llm`: contextual synonyms from a chat model."""
     model: Model = Model(name="meta-llama/Meta-Llama-3-8B-Instruct")
     backend: Literal["transformers", "vllm", "openai"] = "transformers"
     """What runs the model. `openai` calls any compatible server."""
@@ -96,8 +118,25 @@ class LlmSource(BaseConfig):
         return self
 
 
-ControlSource = RandomSource | ShuffledSource
-Source = Annotated[
-    WordNetSource | RerankSource | RandomSource | ShuffledSource | FileSource | LlmSource,
-    Field(discriminator="kind"),
+SOURCE_TYPES: dict[str | None, type[Source]] = {
+    "replies": LlmSource,
+    "ranking": RerankSource,
+    "like": ControlSource,
+}
+"""By the function's second positional parameter. A type's fields configure that table's stage."""
+
+
+def _get_source_tag(value: Any) -> str:
+    if isinstance(value, dict) and isinstance(kind := value.get("kind"), str):
+        with suppress(InputError):  # `Study` or the planner reports it
+            return SOURCE_TYPES.get(get_input_name(find_component(SOURCE, kind)), Source).__name__
+    return type(value).__name__ if isinstance(value, Source) else Source.__name__
+
+
+AnySource = Annotated[
+    Annotated[Source, Tag("Source")]
+    | Annotated[RerankSource, Tag("RerankSource")]
+    | Annotated[ControlSource, Tag("ControlSource")]
+    | Annotated[LlmSource, Tag("LlmSource")],
+    Discriminator(_get_source_tag),
 ]

@@ -16,8 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from conceptlab.components.loading import load_function, validate_settings
+from conceptlab.components.reference import Component
 from conceptlab.config.base import BaseConfig, Distinct, Name
-from conceptlab.config.concepts import ControlSource, FileSource, Sets, Source
+from conceptlab.config.concepts import AnySource, ControlSource, Sets, Source
 from conceptlab.config.conem import (
     Concept,
     Concepts,
@@ -62,7 +64,7 @@ class Catalog(BaseConfig):
     """Everything that a study may use. The lists at the top level choose what runs."""
 
     corpora: dict[Name, Corpus] = {}
-    sources: dict[Name, Source] = {}
+    sources: dict[Name, AnySource] = {}
     variants: dict[Name, Variant] = {}
     tasks: dict[Name, Task] = {}
     concepts: dict[Concepts, Concept] = {}
@@ -166,17 +168,41 @@ class Study(BaseConfig):
         return sorted({*map(self.resolve_origin, self.scored_sources)})
 
     @property
-    def covering_files(self) -> list[FileSource]:
-        """File sources limit the sentences. A role counts even while no variant uses it, so that
-        taking a variant off the list leaves the corpus as it is."""
+    def target_sources(self) -> list[str]:
+        """The sources whose files can decide the targets. A role counts even while no variant uses
+        it, so that taking a variant off the list leaves the corpus as it is."""
         names = sorted({*map(self.resolve_origin, [*self.roles.values(), *self.scored_sources])})
-        return [s for name in names if isinstance(s := self.catalog.sources[name], FileSource)]
+        return [name for name in names if self.catalog.sources[name].kind in ("file", "thesaurus")]
+
+    @property
+    def covering_files(self) -> list[Source]:
+        """File sources limit the sentences."""
+        return [s for n in self.target_sources if (s := self.catalog.sources[n]).kind == "file"]
 
     @property
     def judged_sources(self) -> list[str]:
+        """Files of sets, and any that belong to a domain, have nothing for the gold targets."""
         gold = self.evidence.gold
         names = (gold.sources or self.scored_sources) if gold else []
-        return [n for n in names if self.catalog.sources[self.resolve_origin(n)].kind != "file"]
+        origins = {name: self.catalog.sources[self.resolve_origin(name)] for name in names}
+        return [
+            name
+            for name, origin in origins.items()
+            if origin.kind != "file" and "{domain}" not in str(origin.settings)
+        ]
+
+    def list_source_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
+        """Return the config key, component and settings of each source that a job calls."""
+        used = [*self.scored_sources, *self.judged_sources]
+        names = sorted({*used, *map(self.resolve_origin, used)})
+        return [
+            (f"catalog.sources.{name}", s.component, self._resolve_source_settings(s))
+            for name in names
+            for s in [self.catalog.sources[name]]
+        ]
+
+    def _resolve_source_settings(self, source: Source) -> dict[str, Any]:
+        return source.settings | source.resolve_files(self.resolve_data_path)
 
     def resolve_origin(self, source: str) -> str:
         """Return the source that the control `source` imitates, or else `source`."""
@@ -191,12 +217,25 @@ class Study(BaseConfig):
         role = variant.source or ""
         return variant.model_copy(update={"source": self.roles.get(role, variant.source)})
 
-    def list_source_files(self, source: FileSource, domain: str) -> list[Path]:
-        return self.list_data_files(source.path.replace("{domain}", domain))
+    def list_source_files(self, source: Source, domain: str) -> dict[str, list[Path]]:
+        """Return the files that each setting of `source` names."""
+        files = source.resolve_files(
+            lambda path: self.resolve_data_path(path.replace("{domain}", domain))
+        )
+        return {name: each if isinstance(each, list) else [each] for name, each in files.items()}
 
     def list_covering_files(self, domain: str) -> dict[str, list[Path]]:
-        sources = enumerate(self.covering_files)
-        return {f"covering/{domain}/{i}": self.list_source_files(s, domain) for i, s in sources}
+        return {
+            f"covering/{domain}/{index}": self.list_source_files(source, domain)["path"]
+            for index, source in enumerate(self.covering_files)
+        }
+
+    def list_thesaurus_files(self, domain: str) -> dict[str, list[Path]]:
+        sources = (self.catalog.sources[name] for name in self.target_sources)
+        return {
+            f"thesaurus/{index}": self.list_source_files(source, domain)["path"]
+            for index, source in enumerate(s for s in sources if s.kind == "thesaurus")
+        }
 
     def list_benchmark_files(self) -> dict[str, list[Path]]:
         """Return the user's task definitions, and the local data files that they name."""
@@ -264,6 +303,13 @@ class Study(BaseConfig):
             errors += _check_known(
                 f"catalog.sources.{name}.like", [self.resolve_origin(name)], real
             )
+        for name, source in sources.items():
+            try:  # A user's file is checked before a run, since that imports it.
+                if ":" not in source.kind and source.component.is_built_in:
+                    settings = source.settings | source.resolve_files(Path)
+                    validate_settings(load_function(source.component), settings)
+            except InputError as error:
+                errors.append(f"catalog.sources.{name}: {error}")
         return errors
 
     def _check_evidence(self) -> list[str]:
@@ -324,7 +370,10 @@ def load_study(config: Mapping[str, Any]) -> Study:
 
 
 def _format_error(error: Mapping[str, Any]) -> str:
-    location = ".".join(map(str, error["loc"]))
+    parts = [*map(str, error["loc"])]
+    if parts[:2] == ["catalog", "sources"] and parts[3:] and parts[3].endswith("Source"):
+        del parts[3]  # the union's tag
+    location = ".".join(parts)
     context, value = error.get("ctx", {}), error["input"]
     if error["type"] == "value_error":
         text = str(context["error"])

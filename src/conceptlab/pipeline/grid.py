@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Any
 
-from conceptlab.config.concepts import LlmSource, RandomSource, RerankSource, ShuffledSource
+from conceptlab.config.concepts import ControlSource, LlmSource, RerankSource
 from conceptlab.config.conem import PAPER_RECIPE
 from conceptlab.config.data import SPLITS, LabelledData
 from conceptlab.config.study import BASE, COMBINED, Study
@@ -133,7 +133,7 @@ class Grid:
                 return {"replies": self._paths.replies}
             case RerankSource():
                 return {"ranking": self._paths.ranking}
-            case RandomSource() | ShuffledSource():
+            case ControlSource():
                 origin = self._study.resolve_origin(wildcards.source)
                 return {"like": fill(self._paths.sets, source=origin, domain=wildcards.domain)}
         return {}

@@ -7,6 +7,7 @@ import pandas as pd
 
 from conceptlab.config.training import Variant
 from conceptlab.report.dropped import build_dropped_table
+from conceptlab.report.rejected import build_rejected_table, count_dropped_targets, read_rejections
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.table import Table
 
@@ -35,17 +36,19 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
     groups = dict(list(sets.groupby(["source", "domain"]))) if len(sets) else {}
     summaries: list[dict[str, object]] = []
     fractions = []
+    rejections = read_rejections(results)
     for domain in plan.domains:
         for source in plan.sources:
             summaries.append({"source": source, "domain": domain})
             if (source, domain) in groups:
                 members = groups[source, domain].members
                 sizes = members.dropna().map(len)
+                dropped = count_dropped_targets(rejections, source, domain)
                 summaries[-1] |= {
                     "targets": len(members),
                     "failed": int(members.isna().sum()),
                     "no_substitute": int((sizes == 1).sum()),
-                    "coverage": float((sizes > 1).sum() / len(members)),
+                    "coverage": None if dropped is None else float((sizes > 1).sum() / (len(members) + dropped)),
                     "mean_size": float(sizes.mean()),
                 }
         for name, variant in plan.variants.items():
@@ -60,7 +63,8 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             "concept_sets",
             "Concept sets",
             "Each source's sets, over all splits. "
-            "A failed target trains as an ordinary word, and NCP perplexity omits it.",
+            "A failed target trains as an ordinary word, and NCP perplexity omits it. "
+            "Coverage also counts the targets that a file lacks or that the tagger misses.",
             pd.DataFrame(summaries, columns=columns, dtype=object),
             2,
         ),
@@ -73,4 +77,5 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             2,
         ),
         build_dropped_table("dropped", _read_counts(results)),
+        build_rejected_table(rejections),
     ]

@@ -1,16 +1,33 @@
-"""Sets that the user brings."""
+"""Sets that the user brings, for targets at given offsets."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
+from pydantic import Field
 
-from conceptlab.concepts.replies import filter_invalid_items
-from conceptlab.concepts.set_files import clean_span, read_entries
+from conceptlab.concepts.proposals import InvalidItem, Proposal
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def propose_candidates(targets: pd.DataFrame, paths: Sequence[Path]) -> list[list[str] | None]:
-    entries = read_entries(*paths)
+def propose_substitutes(
+    targets: pd.DataFrame,
+    *,
+    path: Annotated[
+        list[Path],
+        Field(description="A file, directory or glob with `sentence`, `start`, `end` and "
+              "`substitutes`. `{domain}` stands for the domain's name."),
+    ],
+) -> list[Proposal]:
+    """Sets from a file."""
+    from conceptlab.concepts.replies import is_invalid_item
+    from conceptlab.concepts.set_files import build_proposal, clean_span, read_entries
+
+    def mark_word(word: str) -> str:
+        return InvalidItem(word) if is_invalid_item(word) else word
+
+    entries = read_entries(*path)
     spans = zip(targets.sentence, targets.start, targets.end, strict=True)
-    found = [entries.get(clean_span(*span)) for span in spans]
-    return [None if items is None else filter_invalid_items(items) for items in found]
+    found = (entries.get(clean_span(*span)) for span in spans)
+    return [None if each is None else build_proposal(each, mark_word) for each in found]

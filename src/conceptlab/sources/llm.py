@@ -1,12 +1,18 @@
 """Contextual synonyms, read from a chat model's saved replies."""
 
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from conceptlab.concepts.replies import parse_reply
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def propose_candidates(targets: pd.DataFrame, replies: pd.DataFrame) -> list[list[str] | None]:
-    """`replies` is what `conceptlab.concepts.generation.generate_replies` returns."""
+
+def propose_substitutes(targets: pd.DataFrame, replies: pd.DataFrame) -> list[list[str] | None]:
+    """Words from a chat model, for the target in its sentence.
+
+    `replies` is what `conceptlab.concepts.generation.generate_replies` returns.
+    """
     parsed = {
         (row["sentence"], row["start"]): parse_reply(row["reply"], row["finish_reason"] == "stop")
         for row in replies.to_dict("records")

@@ -1,60 +1,35 @@
 """A control: sets like another source's in size and word frequency, without their meaning."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
-from functools import cache
-from itertools import count
 from random import Random
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
-from spacy.lang.en.stop_words import STOP_WORDS
-from wordfreq import zipf_frequency
+from pydantic import Field
 
-from conceptlab.concepts import lexicon
-from conceptlab.concepts.sets import Candidates, build_slots
-from conceptlab.concepts.slots import Slot
+from conceptlab.concepts.proposals import Proposal, copy_weights
 
-NEIGHBOR_COUNT = 40  # on each side, in the order of frequency
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def propose_candidates(sets: pd.DataFrame, seed: int) -> Candidates:
-    """`sets` is the other source's. A target that failed there fails here."""
-    spans = zip(sets.sentence, sets.start, strict=True)
+def propose_substitutes(
+    targets: pd.DataFrame,
+    like: pd.DataFrame,
+    *,
+    seed: Annotated[int, Field(description="Decides the words.")] = 0,
+) -> list[Proposal]:
+    """Random words, as many and as frequent as another source's, as a control.
+
+    A target that failed in `like`, the other source's sets, fails here.
+    """
+    from conceptlab.concepts.random_words import sample_words
+    from conceptlab.concepts.sets import build_slots
+
+    spans = zip(like.sentence, like.start, strict=True)
     return [
-        None if members is None else _sample_words(slot, members, Random(f"{seed} {span}"))
-        for slot, members, span in zip(build_slots(sets), sets.members, spans, strict=True)
+        None
+        if members is None
+        else copy_weights(sample_words(slot, members, Random(f"{seed} {span}")), slot.word, weights)
+        for slot, members, weights, span in zip(
+            build_slots(like), like.members, like.weights, spans, strict=True
+        )
     ]
-
-
-def _sample_words(slot: Slot, members: Sequence[str], generator: Random) -> list[str]:
-    """Return, for each substitute, a distinct unrelated lemma of the same frequency."""
-    used = slot.list_related_words(members)
-    sampled = []
-    for member in members[1:]:
-        words = lexicon.lemmatize_phrase(member.lower(), slot.pos).split()
-        # Only a noun phrase can be made up: other phrases must be WordNet's own.
-        words = words if slot.pos == "NOUN" else words[:1]
-        for attempt in count():
-            radius = NEIGHBOR_COUNT + attempt  # some slots, such as after "an", admit few words
-            phrase = " ".join(
-                _sample_by_frequency(word, slot.pos, radius, generator) for word in words
-            )
-            inflected = slot.inflect_candidate(phrase)
-            if inflected and inflected.lower() not in used:
-                used.add(inflected.lower())
-                sampled.append(phrase)
-                break
-    return sampled
-
-
-def _sample_by_frequency(word: str, pos: str, radius: int, generator: Random) -> str:
-    vocabulary = _sort_by_frequency(pos)
-    index = bisect_left(vocabulary, (zipf_frequency(word, "en"), word))
-    return generator.choice(vocabulary[max(0, index - radius) : index + radius])[1]
-
-
-@cache
-def _sort_by_frequency(pos: str) -> list[tuple[float, str]]:
-    names = lexicon.load_wordnet().all_lemma_names(lexicon.WORDNET_POS[pos])
-    words = (name for name in names if name.isalpha() and len(name) > 2 and name not in STOP_WORDS)
-    return sorted((zipf_frequency(word, "en"), word) for word in words)

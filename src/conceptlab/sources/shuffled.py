@@ -1,62 +1,29 @@
 """A control: another source's substitutes, dealt to unrelated targets of the same split."""
 
-from collections import deque
-from collections.abc import Sequence
-from itertools import chain
-from random import Random
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
+from pydantic import Field
 
-from conceptlab.concepts.sets import Candidates, build_slots
-from conceptlab.concepts.slots import Slot
+from conceptlab.concepts.proposals import Proposal, copy_weights
 
-MAX_ATTEMPTS = 200  # for one target among the unused words, so that the time stays linear
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def propose_candidates(sets: pd.DataFrame, seed: int) -> Candidates:
-    """`sets` is the other source's. A target that failed there fails here.
+def propose_substitutes(
+    targets: pd.DataFrame,
+    like: pd.DataFrame,
+    *,
+    seed: Annotated[int, Field(description="Decides the permutation.")] = 0,
+) -> list[Proposal]:
+    """Another source's substitutes, each moved to an unrelated target, as a control.
 
-    Each split is shuffled alone, so training sets do not depend on held-out rows.
+    A target that failed in `like`, the other source's sets, fails here.
     """
-    slots, members = build_slots(sets), list(sets.members)
-    splits = sets.split if "split" in sets else [""] * len(sets)
-    groups: dict[str, list[int]] = {}
-    for index, (split, slot) in enumerate(zip(splits, slots, strict=True)):
-        if members[index] is not None:
-            groups.setdefault(f"{split} {slot.pos}", []).append(index)
-    candidates: list[list[str] | None] = [None] * len(sets)
-    for name, indices in groups.items():
-        generator = Random(f"{seed} {name}")
-        words = [word.lower() for index in indices for word in members[index][1:]]
-        generator.shuffle(words)
-        generator.shuffle(indices)
-        unused = deque(words)
-        for index in indices:
-            candidates[index] = _draw_words(slots[index], members[index], unused, words, generator)
-    return candidates
+    from conceptlab.concepts.shuffled_words import shuffle_words
 
-
-def _draw_words(
-    slot: Slot, members: Sequence[str], unused: deque[str], words: Sequence[str], generator: Random
-) -> list[str]:
-    """Take a word from `unused` for each substitute, and repeat any of `words` where none fits."""
-    excluded, count = slot.list_related_words(members), len(members) - 1
-    drawn: list[str] = []
-
-    def accept_word(word: str) -> bool:
-        inflected = slot.inflect_candidate(word)
-        if not inflected or inflected.lower() in excluded:
-            return False
-        excluded.add(inflected.lower())
-        drawn.append(word)
-        return True
-
-    for _ in range(min(MAX_ATTEMPTS, len(unused))):
-        if len(drawn) < count and not accept_word(word := unused.popleft()):
-            unused.append(word)
-    if len(drawn) < count:
-        offset = generator.randrange(len(words))
-        for index in chain(range(offset, len(words)), range(offset)):
-            if accept_word(words[index]) and len(drawn) == count:
-                break
-    return drawn
+    rows = zip(shuffle_words(like, seed), targets.word, like.weights, strict=True)
+    return [
+        None if words is None else copy_weights(words, target, weights)
+        for words, target, weights in rows
+    ]

@@ -1,14 +1,26 @@
 """Context-free synonyms and hypernyms."""
 
-import pandas as pd
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from conceptlab.concepts import lexicon
-from conceptlab.concepts.offensive import list_common_names
-from conceptlab.concepts.sets import Candidates, build_slots
+from pydantic import Field
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def propose_candidates(targets: pd.DataFrame, relation: str = "synonyms") -> Candidates:
-    """Return the lemmas of each target's senses, or of their hypernyms, in sense order."""
+def propose_substitutes(
+    targets: pd.DataFrame,
+    *,
+    relation: Annotated[
+        Literal["synonyms", "hypernyms"],
+        Field(description="The other names of each sense, or the names of the senses above it."),
+    ] = "synonyms",
+) -> list[list[str]]:
+    """Words from WordNet 3.0, in sense order."""
+    from conceptlab.concepts import lexicon
+    from conceptlab.concepts.offensive import list_common_names
+    from conceptlab.concepts.sets import build_slots
+
     return [
         [
             name
