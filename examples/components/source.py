@@ -8,7 +8,9 @@ from pydantic import PositiveInt
 
 def propose_substitutes(targets: pd.DataFrame, *, keep: PositiveInt = 5) -> list[dict[str, int]]:
     """Words that follow the same word in the training text, weighted by their counts."""
-    previous_words = [" ".join(row.sentence[: row.start].split()[-1:]) for row in targets.itertuples()]
+    previous_words = [
+        " ".join(row.sentence[: row.start].split()[-1:]) for row in targets.itertuples()
+    ]
     splits = targets.get("split", ["train"] * len(targets))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for previous, word, split in zip(previous_words, targets.word, splits, strict=True):

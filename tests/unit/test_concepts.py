@@ -12,7 +12,6 @@ from conceptlab.concepts.backends import openai_backend
 from conceptlab.concepts.generation import generate_replies
 from conceptlab.concepts.replies import LIST_PATTERN, parse_reply
 from conceptlab.concepts.sets import build_sets
-from conceptlab.concepts.slots import Slot
 from conceptlab.config.concepts import SYSTEM_PROMPT, LlmSource, Sets
 from conceptlab.errors import InputError
 from conceptlab.sources import llm
@@ -27,7 +26,7 @@ from helpers.sentences import parse_targets
 
 
 def select_substitutes(marked, *candidates):
-    return Slot.from_span(*parse_targets(marked).iloc[0]).select_members(candidates, 8)[1:]
+    return conceptlab.concept_sets(parse_targets(marked), lambda _: [candidates]).members[0][1:]
 
 
 def list_wordnet_substitutes(marked):
@@ -113,9 +112,12 @@ def test_replies_are_read_and_failures_are_not_empty_sets(reply, expected):
 
 def test_a_source_fails_above_five_percent_of_failures():
     twenty = parse_targets(*["My [dog] barks"] * 20)
-    assert list(build_sets(twenty, [None] + [[]] * 19, Sets()).members[:2]) == [None, ["dog"]]
+    assert list(build_sets(twenty, lambda _: [None] + [[]] * 19, Sets()).members[:2]) == [
+        None,
+        ["dog"],
+    ]
     with pytest.raises(InputError, match="2 of 20 targets"):
-        build_sets(twenty, [None] * 2 + [[]] * 18, Sets())
+        build_sets(twenty, lambda _: [None] * 2 + [[]] * 18, Sets())
 
 
 def test_a_file_gives_its_sets_in_any_format(tmp_path):
@@ -212,7 +214,7 @@ def test_a_server_gets_the_papers_prompt_once_for_each_prompt_and_model(
         SYSTEM_PROMPT,
         "Generate contextual synonyms for the word dog in the sentence My {word} dog barks.",
     ]
-    assert llm.propose_candidates(rows, generate_replies(rows, source, tmp_path)) == [
+    assert llm.propose_substitutes(rows, generate_replies(rows, source, tmp_path)) == [
         ["hound"],
         None,
     ]
@@ -266,7 +268,7 @@ def test_no_source_gives_a_slur_or_an_obscenity():
     assert members["tools"][1] == "instruments"
     assert not {word.removesuffix("s") for each in members.values() for word in each} & {*blocked}
     proposed = [*blocked, f"stupid {blocked[0]}s", "monarch"]  # as a chat model might reply
-    assert Slot("queen", None).select_members(proposed, 20) == ["queen", "monarch"]
+    assert select_substitutes("The [queen] waves", *proposed) == ["monarch"]
 
 
 def test_parts_of_hyphenated_words_and_other_languages_have_no_targets():

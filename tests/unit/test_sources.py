@@ -96,8 +96,8 @@ def test_reranking_scores_each_candidate_with_the_words_after_it(encoder, tokeni
     difference = table.in_place["automobile"] - table.in_place["machine"]
     assert difference == pytest.approx(first - second, abs=1e-3)
     best = list(table.score.nlargest(2).index)
-    assert rerank.propose_candidates(rows, table, keep=2, min_score=0) == [best, []]
-    assert rerank.propose_candidates(rows, table, keep=2, min_score=1) == [best[:1], []]
+    assert rerank.propose_substitutes(rows, table, keep=2, min_score=0) == [best, []]
+    assert rerank.propose_substitutes(rows, table, keep=2, min_score=1) == [best[:1], []]
     assert ranking.rank_candidates(Scorer(model), encoder, rows[1:]).empty
 
 

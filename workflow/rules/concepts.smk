@@ -9,7 +9,7 @@ rule ask_for_synonyms:
     wildcard_constraints:
         domain=match_any([*study.domains, GOLD]),
     conda:
-        lambda wildcards: get_conda_environment(study, wildcards.source)
+        "../../envs/conceptlab.yaml"
     threads: study.compute.threads
     resources:
         **pipeline.get_resources(uses_gpu=True),

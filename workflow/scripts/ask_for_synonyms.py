@@ -38,7 +38,10 @@ class Config(StageConfig):
 
     def get_key_settings(self, has_files: bool) -> dict[str, Any]:
         """Unless it is served, the model is identified by the job's input."""
-        return self.source.model_dump(exclude=set() if self.needs_network() else {"model"})
+        unused = {"kind", "filter", *self.source.settings}  # `build_sets` reads them
+        return self.source.model_dump(
+            exclude=unused if self.needs_network() else {"model", *unused}
+        )
 
     def estimate_tokens(self, data: DataStatistics) -> float:
         return (data.sentence_tokens + REPLY_COST_TOKENS) * data.count_targets()

@@ -30,7 +30,11 @@ class Config(StageConfig):
         kinds = {"relation": "wordnet", "keep": "rerank", "min_score": "rerank", "seed": "random"}
         settings = {name: value[name] for name in kinds if value.get(name) is not None}
         kind = value.get("kind") or next(map(kinds.get, settings), "llm")
-        return {"sets": value.get("sets"), "kind": kind, "settings": {} if kind == "llm" else settings}
+        return {
+            "sets": value.get("sets"),
+            "kind": kind,
+            "settings": {} if kind == "llm" else settings,
+        }
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:

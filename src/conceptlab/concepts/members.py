@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from conceptlab.concepts.proposals import InvalidItem, Proposal, VerbatimWord
 from conceptlab.concepts.rejections import Rejections
-from conceptlab.concepts.slots import Slot
+from conceptlab.concepts.slots import OFFENSIVE, Slot
 
 
 class ConceptSet(NamedTuple):
@@ -47,7 +47,8 @@ def select_members(
             members[member.lower()] = member, weight
             has_verbatim_word |= is_verbatim
             continue
-        rejections.add("member", cause, f"{candidate} (for {slot.word})")
+        shown = "…" if cause == OFFENSIVE else candidate  # the examples are published
+        rejections.add("member", cause, f"{shown} (for {slot.word})")
     kept_weights = [weight for _, weight in members.values()]
     if target_weight is None or not members:
         target_weight = max(kept_weights, default=1.0)

@@ -29,7 +29,11 @@ def shuffle_words(sets: pd.DataFrame, seed: int) -> list[list[str] | None]:
     candidates: list[list[str] | None] = [None] * len(sets)
     for name, indices in groups.items():
         generator = Random(f"{seed} {name}")
-        words = [VerbatimWord(word) if is_verbatim[index] else word.lower() for index in indices for word in members[index][1:]]
+        words = [
+            VerbatimWord(word) if is_verbatim[index] else word.lower()
+            for index in indices
+            for word in members[index][1:]
+        ]
         generator.shuffle(words)
         generator.shuffle(indices)
         unused = deque(words)

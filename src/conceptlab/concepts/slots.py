@@ -13,6 +13,7 @@ from spacy.lang.en.stop_words import STOP_WORDS
 from conceptlab.concepts import lexicon
 from conceptlab.concepts.offensive import is_offensive
 
+OFFENSIVE = "offensive"
 _WORD = r"[^\W\d_]+(?:-[^\W\d_]+)*"
 _PHRASE = re.compile(rf"{_WORD}(?:['’]s|s['’])?(?: {_WORD}){{0,2}}")
 _ARTICLE_BEFORE = re.compile(r"(?<![\w'’-])(an?) [\"'“‘(]?$", re.IGNORECASE)
@@ -83,7 +84,7 @@ class Slot:
         if not phrase or phrase == self.word.lower():
             return None, "no other common word in the target's part of speech and form"
         if is_offensive(phrase, self.pos):
-            return None, "offensive"
+            return None, OFFENSIVE
         if not self.matches_article(phrase):
             return None, "it does not fit the article before the target"
         return self._match_case(phrase), ""

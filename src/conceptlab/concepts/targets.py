@@ -38,7 +38,10 @@ def _tag_texts(texts: Sequence[str], process_count: int = 1) -> Iterator[tuple[s
 
 
 def find_targets(
-    sentences: Iterable[str], parts_of_speech: Collection[str] = ("NOUN",), process_count: int = 1, thesaurus: str | Path | None = None
+    sentences: Iterable[str],
+    parts_of_speech: Collection[str] = ("NOUN",),
+    process_count: int = 1,
+    thesaurus: str | Path | None = None,
 ) -> pd.DataFrame:
     """Return one row per common noun, verb or adjective, with `sentence[start:end] == word`.
 

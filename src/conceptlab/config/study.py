@@ -32,7 +32,7 @@ from conceptlab.config.conem import (
     parse_concepts,
 )
 from conceptlab.config.data import Corpus, Sentences, Task, TaskRows
-from conceptlab.config.evidence import Evidence, Verdict
+from conceptlab.config.evidence import Evidence, Metric, Verdict
 from conceptlab.config.tracking import Tracking
 from conceptlab.config.training import FineTuning, Model, PostTraining, Variant
 from conceptlab.errors import InputError, suggest_choices
@@ -66,6 +66,7 @@ class Catalog(BaseConfig):
     corpora: dict[Name, Corpus] = {}
     sources: dict[Name, AnySource] = {}
     variants: dict[Name, Variant] = {}
+    metrics: dict[Name, Metric] = {}
     tasks: dict[Name, Task] = {}
     concepts: dict[Concepts, Concept] = {}
     datasets: dict[Name, Dataset] = {}
@@ -191,18 +192,23 @@ class Study(BaseConfig):
             if origin.kind != "file" and "{domain}" not in str(origin.settings)
         ]
 
-    def list_source_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
-        """Return the config key, component and settings of each source that a job calls."""
+    def list_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
+        """Return the config key, component and settings of each entry that a job calls."""
         used = [*self.scored_sources, *self.judged_sources]
-        names = sorted({*used, *map(self.resolve_origin, used)})
-        return [
-            (f"catalog.sources.{name}", s.component, self._resolve_source_settings(s))
-            for name in names
-            for s in [self.catalog.sources[name]]
-        ]
+        components = []
+        for name in sorted({*used, *map(self.resolve_origin, used)}):
+            source = self.catalog.sources[name]
+            settings = source.settings | source.resolve_files(self.resolve_data_path)
+            components.append((f"catalog.sources.{name}", source.component, settings))
+        for name, metric in self.catalog_metrics.items():
+            components.append((f"catalog.metrics.{name}", metric.component, metric.settings))
+        return components
 
-    def _resolve_source_settings(self, source: Source) -> dict[str, Any]:
-        return source.settings | source.resolve_files(self.resolve_data_path)
+    @property
+    def catalog_metrics(self) -> dict[str, Metric]:
+        """The entries of `catalog.metrics` that `verdict.metrics` lists."""
+        entries = self.catalog.metrics
+        return {name: entries[name] for name in self.verdict.metrics if name in entries}
 
     def resolve_origin(self, source: str) -> str:
         """Return the source that the control `source` imitates, or else `source`."""
@@ -274,6 +280,7 @@ class Study(BaseConfig):
             *self._check_sources(),
             *self._check_conem(),
             *self._check_evidence(),
+            *self.verdict.check_metric_names(catalog.metrics),
         ]
         for name, variant in catalog.variants.items():
             key = f"catalog.variants.{name}.source"

@@ -48,7 +48,9 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
                     "targets": len(members),
                     "failed": int(members.isna().sum()),
                     "no_substitute": int((sizes == 1).sum()),
-                    "coverage": None if dropped is None else float((sizes > 1).sum() / (len(members) + dropped)),
+                    "coverage": None
+                    if dropped is None
+                    else float((sizes > 1).sum() / (len(members) + dropped)),
                     "mean_size": float(sizes.mean()),
                 }
         for name, variant in plan.variants.items():

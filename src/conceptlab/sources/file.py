@@ -16,8 +16,10 @@ def propose_substitutes(
     *,
     path: Annotated[
         list[Path],
-        Field(description="A file, directory or glob with `sentence`, `start`, `end` and "
-              "`substitutes`. `{domain}` stands for the domain's name."),
+        Field(
+            description="A file, directory or glob with `sentence`, `start`, `end` and "
+            "`substitutes`. `{domain}` stands for the domain's name."
+        ),
     ],
 ) -> list[Proposal]:
     """Sets from a file."""

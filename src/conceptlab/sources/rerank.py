@@ -18,8 +18,12 @@ def propose_substitutes(
     ] = 5,
     min_score: Annotated[
         float,
-        Field(ge=0, le=1, description="Past a target's best substitute, keep those with this "
-        "estimated chance to be acceptable."),
+        Field(
+            ge=0,
+            le=1,
+            description="Past a target's best substitute, keep those with this "
+            "estimated chance to be acceptable.",
+        ),
     ] = 0.3,
 ) -> list[list[str]]:
     """WordNet's synonyms and near hypernyms, ranked in context by a small model.
