@@ -19,7 +19,7 @@ VARIANTS = {
 
 
 def build_plan(seeds, **fields):
-    return Plan(["a", "b"], ["a", "b"], VARIANTS, ["a", "b"], range(seeds), **fields)
+    return Plan(["a", "b"], ["a", "b"], ["a", "b"], range(seeds), variants=VARIANTS, **fields)
 
 
 def compare_simulated(results, seeds):

@@ -93,7 +93,7 @@ def test_the_papers_layouts_have_its_figures_and_bold_the_best(report):
 
 
 def test_every_column_is_defined(report):
-    own_names = {*report.config.plan["tasks"], *dict(report.config.datasets)}
+    own_names = {*report.config.plan.tasks, *dict(report.config.datasets)}
     for table, _ in report.tables:
         undefined = {name for name in table.get_headers() if not glossary.describe_column(name)[1]}
         assert {name for name in undefined if not name.startswith("layer_")} <= own_names

@@ -13,9 +13,10 @@ import conceptlab
 from conceptlab.concepts.distractors import sample_distractors
 from conceptlab.concepts.gold import read_rated_substitutes
 from conceptlab.errors import InputError
-from conceptlab.evaluation.concept_ranking import rank_concepts
-from conceptlab.evaluation.similarity import compare_sentences
-from conceptlab.evaluation.substitute_ranking import compute_gap, rank_substitutes
+from conceptlab.evaluation.metric_values import average_by_target
+from conceptlab.evaluation.model_under_test import ModelUnderTest
+from conceptlab.metrics import concept_ranking, sentence_similarity, substitute_ranking
+from conceptlab.metrics.substitute_ranking import compute_gap
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.statistics.correlation import compute_spearman_terms
 from helpers.model_fixtures import create_tiny_model, read_example_lines
@@ -57,7 +58,8 @@ def test_concept_ranking_equals_separate_passes_at_any_temperature(pairs, tokeni
     assert len(set(expected)) > 3
     for scale in (1, 0.25):
         model.lm_head.weight.data *= scale
-        assert list(rank_concepts(Scorer(model, 64), encoder, pairs).accuracy) == expected
+        values = concept_ranking.score_rows(ModelUnderTest(Scorer(model, 64), encoder), pairs)
+        assert list(average_by_target(pairs, values).accuracy) == expected
 
 
 def test_gap_on_a_worked_example():
@@ -87,8 +89,8 @@ def test_substitutes_are_inflected_and_ranked_by_their_probability(tmp_path, tok
     expected = sum_precisions(sorted(ideal, key=score_naively, reverse=True)) / sum_precisions(
         ideal
     )
-    found = rank_substitutes(Scorer(model), encoder, targets.assign(gold="a", row=0))
-    assert list(found.gap) == pytest.approx([expected])
+    found = substitute_ranking.score_rows(ModelUnderTest(Scorer(model), encoder), targets)
+    assert found == pytest.approx([expected])
     for substitutes, message in (
         (["auto", "bus"], "different shares"),
         ({"a": math.nan}, "number"),
@@ -113,8 +115,8 @@ def test_sentence_cosines_equal_separate_passes(tokenizer, encoder, model_type):
     expected = [
         float(torch.cosine_similarity(embed(r.a), embed(r.b), 0)) for r in table.itertuples()
     ]
-    found = compare_sentences(Scorer(model, 64), encoder, table)
-    assert list(found.cosine) == pytest.approx(expected, abs=1e-5)
+    found = sentence_similarity.score_rows(ModelUnderTest(Scorer(model, 64), encoder), table)
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_spearmans_terms_give_rho_and_the_bootstraps_error_of_a_paired_difference():

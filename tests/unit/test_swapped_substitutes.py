@@ -12,7 +12,9 @@ import conceptlab
 from conceptlab.concepts import distractors
 from conceptlab.concepts.distractors import sample_distractors, select_ranked_sets
 from conceptlab.concepts.sets import build_slots
-from conceptlab.evaluation.concept_ranking import rank_concepts
+from conceptlab.evaluation.metric_values import average_by_target
+from conceptlab.evaluation.model_under_test import ModelUnderTest
+from conceptlab.metrics.concept_ranking import score_rows
 from conceptlab.scoring.scorer import Scorer
 from helpers.model_fixtures import create_tiny_model, read_example_lines
 
@@ -75,7 +77,8 @@ def test_unigram_model_is_at_chance_on_every_target(pairs, encoder):
     with torch.no_grad():  # one embedding for all tokens makes every hidden state equal
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
         model.model.embed_tokens.weight[:] = model.model.embed_tokens.weight[5].clone()
-    assert set(rank_concepts(Scorer(model), encoder, pairs).accuracy) == {0.5}
+    values = score_rows(ModelUnderTest(Scorer(model), encoder), pairs)
+    assert set(average_by_target(pairs, values).accuracy) == {0.5}
 
 
 def test_targets_without_a_partner_have_no_pairs(sets, encoder):
@@ -84,7 +87,8 @@ def test_targets_without_a_partner_have_no_pairs(sets, encoder):
     for rows in (target[:0], target, same_word):
         pairs = sample_distractors(rows, PAIR_COUNT)
         assert pairs.empty
-    assert rank_concepts(Scorer(create_tiny_model()), encoder, pairs).empty
+    values = score_rows(ModelUnderTest(Scorer(create_tiny_model()), encoder), pairs)
+    assert average_by_target(pairs, values).empty
 
 
 def test_shuffled_sets_keep_sizes_and_words_but_not_meaning(sets):

@@ -9,10 +9,11 @@ import pytest
 from conceptlab.config.report import ReportConfig
 from conceptlab.config.sweep import expand_sweep, group_competing_points
 from conceptlab.errors import DivergenceError, InputError
+from conceptlab.evaluation.model_under_test import ModelUnderTest
 from conceptlab.evaluation.perplexity import score_sentences
-from conceptlab.evaluation.similarity import compare_sentences
 from conceptlab.execution.divergence import check_entry_divergence, run_with_divergence_check
 from conceptlab.files import write_json
+from conceptlab.metrics import sentence_similarity
 from conceptlab.report.backends import describe_mixed_backends
 from conceptlab.report.results import Results
 from conceptlab.report.sweep import SweepSummary
@@ -187,7 +188,7 @@ def test_scores_that_are_not_finite_end_a_plain_job_and_are_a_sweeps_result(
 
     def run():
         if scores_states:
-            compare_sentences(Scorer(model), encoder, pairs)
+            sentence_similarity.score_rows(ModelUnderTest(Scorer(model), encoder), pairs)
         else:
             score_sentences(Scorer(model), encoder, ["A car."], {})
 

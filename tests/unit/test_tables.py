@@ -15,7 +15,7 @@ from helpers.configs import load_preset
 from helpers.model_fixtures import SHARED, needs_shared
 
 VARIANTS = {"ntp": Variant(objective="ntp"), "loss": Variant(objective="concept_loss", source="s")}
-PLAN = Plan(["a", "b", "combined"], ["combined"], VARIANTS, ["task"], [0])
+PLAN = Plan(["a", "b", "combined"], ["combined"], ["task"], [0], variants=VARIANTS)
 CONTEXT = TableContext(model="tiny", quantization="nf4")
 MARKUP_TEXT = '=1+1 <script>alert("x")</script> | *a* $b_c$ \\input{x} 5% [y](z)'
 CORRECTED = {
@@ -106,7 +106,7 @@ def test_a_missing_result_is_a_gap_wherever_it_counts(tmp_path):
 
 
 def test_seeds_are_averaged_only_when_all_are_there(tmp_path):
-    plan = Plan(PLAN.domains, [], VARIANTS, [], [0, 1])
+    plan = Plan(PLAN.domains, [], [], [0, 1], variants=VARIANTS)
     both = perplexity.compute_matrix(plan, build_scores(tmp_path, seeds=(0, 1))).set_index(
         perplexity.KEYS
     )

@@ -1,5 +1,6 @@
 from functools import partial
 
+from conceptlab.config.evidence import FILE_TEST_SET
 from conceptlab.config.study import COMBINED, GOLD
 from conceptlab.errors import InputError
 from conceptlab.pipeline.grid import BASE_RUN, format_parent, get_hub_splits, list_files, match_any
@@ -7,6 +8,7 @@ from conceptlab.pipeline.held_out import needs_overlap_search
 from conceptlab.pipeline.labelled_data import get_dataset_overlaps_path
 from conceptlab.pipeline.paths import (
     FIGURE_INPUTS,
+    SWEEP_TABLES,
     TABLE_RULES,
     fill,
     get_adapter_files,
@@ -18,8 +20,9 @@ from conceptlab.pipeline.paths import (
     get_split_files,
     list_figures,
 )
-from conceptlab.pipeline.snakemake_rules import RESTORE_PREFIX, list_stage_rules
-from conceptlab.pipeline.workflow import Pipeline, get_working_directory
+from conceptlab.pipeline.snakemake.rules import RESTORE_PREFIX, list_stage_rules
+from conceptlab.pipeline.configuration import get_working_directory
+from conceptlab.pipeline.workflow import Pipeline
 from conceptlab.pipeline.environments import get_conda_environment
 
 start_directory = Path.cwd()
@@ -45,6 +48,32 @@ def get_report_inputs(parts):
         inputs["post_training_curves"] = [*map(get_curve_file, adapters)]
         inputs["fine_tuning_curves"] = [*map(get_curve_file, tuned_directories)]
     return inputs
+
+
+def list_metric_sentences(wildcards):
+    has_file = study.catalog.metrics[wildcards.metric].file
+    return [] if has_file else [fill(paths.sentences, domain=wildcards.test_set)]
+
+
+def list_metric_scores(runs):
+    """A model is scored on its own domain, and the base on each, unless the metric has a file."""
+    return [
+        fill(paths.metric_scores, metric=name, parent=format_parent(run), test_set=test_set)
+        for name, metric in study.catalog_metrics.items()
+        for run in runs
+        for domains in [study.trained if run == BASE_RUN else [run.train_domain]]
+        for test_set in ([FILE_TEST_SET] if metric.file else domains)
+    ]
+
+
+def check_table_names():
+    """Raise if two rules of one report write a table of the same name."""
+    table_rules = [getattr(rules, name) for names in TABLE_RULES.values() for name in names]
+    files = [Path(path) for each in table_rules for path in each.output]
+    names = [path.stem.casefold() for path in files if path.suffix == ".csv"] + [*SWEEP_TABLES]
+    for name in study.catalog_metrics:
+        if names.count(name.casefold()) > 1:
+            raise InputError(f"catalog.metrics: {name!r} is the name of another table.")
 
 
 def get_sweep_inputs(*kinds):

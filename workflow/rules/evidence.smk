@@ -76,7 +76,7 @@ rule score_substitutes:
     resources:
         **pipeline.get_resources(uses_gpu=True),
     params:
-        script="score_judgments.py",
+        script="score_metric.py",
     shell:
         pipeline.command
 
@@ -112,7 +112,30 @@ rule score_sentence_pairs:
     resources:
         **pipeline.get_resources(uses_gpu=True),
     params:
-        script="score_judgments.py",
+        script="score_metric.py",
+    shell:
+        pipeline.command
+
+
+rule score_metric:
+    input:
+        model=paths.base_model,
+        adapter=grid.list_parent_files,
+        sentences=list_metric_sentences,
+    output:
+        scores=paths.metric_scores,
+    log:
+        paths.get_log("score_metric", "{metric}", "{parent}", "on_{test_set}"),
+    wildcard_constraints:
+        metric=match_any(study.catalog_metrics),
+        test_set=match_any([FILE_TEST_SET, *study.trained]),
+    conda:
+        "../../envs/conceptlab.yaml"
+    threads: study.compute.threads
+    resources:
+        **pipeline.get_resources(uses_gpu=True),
+    params:
+        script="score_metric.py",
     shell:
         pipeline.command
 

@@ -17,6 +17,7 @@ concept_metric_inputs = {
     "sentence_scores": expand(
         paths.sentence_scores, parent=parents if evidence.sentence_similarity else []
     ),
+    "metric_scores": list_metric_scores([BASE_RUN, *trained_runs]),
     "benchmark_documents": list_files(get_benchmark_files, benchmark_directories, "documents"),
 }
 verdict_inputs = concept_metric_inputs | {
@@ -33,6 +34,7 @@ rule tabulate_metrics:
         **paths.get_tables(
             "concept_ranking", "substitute_ranking", "sentence_similarity", "benchmark_accuracy"
         ),
+        catalog_metrics=sum(paths.get_tables(*study.catalog_metrics).values(), []),
     log:
         paths.get_log("tabulate_metrics"),
     localrule: True
@@ -187,6 +189,9 @@ rule tabulate_probes:
         script="build_tables.py",
     shell:
         pipeline.command
+
+
+exit_on_input_error(check_table_names)
 
 
 rule plot_figure:

@@ -8,7 +8,7 @@ from typing import Self
 from conceptlab.config.data import Sentences
 from conceptlab.execution.job import Job
 from conceptlab.files import write_json
-from conceptlab.pipeline.held_out import list_evidence_files
+from conceptlab.pipeline.held_out import list_evidence_files, list_metric_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
@@ -45,6 +45,8 @@ class Config(StageConfig):
             files |= study.list_covering_files(domain)
         for key, file in list_evidence_files(study).items():
             files[f"evidence/{key}"] = [study.resolve_data_path(file.path)]
+        for name, path in list_metric_files(study).items():
+            files[f"metric/{name}"] = [study.resolve_data_path(path)]
         return files
 
 
@@ -66,6 +68,13 @@ def _iter_evidence_texts(job: Job, config: Config) -> Iterator[str]:
         yield from iter_paragraphs(job.files[f"evidence/{key}"][0], columns)
     for path in job.inputs.get("ratings", []):
         yield from iter_paragraphs(path, config.hub_columns[path.parent.name])
+
+
+def _iter_metric_texts(job: Job) -> Iterator[str]:
+    from conceptlab.data.metric_rows import iter_metric_texts
+
+    for (path,) in job.get_file_groups("metric/"):
+        yield from iter_metric_texts(path)
 
 
 def _iter_benchmark_texts(job: Job) -> Iterator[str]:
@@ -95,6 +104,8 @@ def run(job: Job, config: Config) -> None:
             "in a gold or ratings file": lambda: _iter_evidence_texts(job, config),
             "in a benchmark": lambda: _iter_benchmark_texts(job),
         }
+        if job.get_file_groups("metric/"):
+            readers["in a metric's file"] = lambda: _iter_metric_texts(job)
         exclusions = find_overlaps([*domains.values()], config.sentences, readers)
     overlaps: dict[str, object] = {}
     for domain, excluded in zip(domains, exclusions, strict=True):

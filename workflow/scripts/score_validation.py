@@ -18,9 +18,11 @@ class Config(ScoringConfig):
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
-    from conceptlab.evaluation.concept_ranking import rank_concepts
+    from conceptlab.evaluation.metric_values import average_by_target
+    from conceptlab.evaluation.model_under_test import ModelUnderTest
     from conceptlab.evaluation.perplexity import score_sentences
     from conceptlab.execution.session import ModelSession
+    from conceptlab.metrics.concept_ranking import score_rows
 
     session = ModelSession(job, config.quantization)
     scorer = session.create_scorer()
@@ -41,7 +43,9 @@ def run(job: Job, config: Config) -> None:
     }
     if paths := job.inputs["distractors"]:
         pairs = pd.concat(map(read_validation_rows, paths))
-        targets = rank_concepts(scorer, session.encoder, pairs)
+        targets = average_by_target(
+            pairs, score_rows(ModelUnderTest(scorer, session.encoder), pairs)
+        )
         targets = targets[targets.sentence.isin(corpus.sentence)]  # `combined` has only some
         row["concept_ranking"] = targets.groupby("source").accuracy.mean().mean()
     job.write_rows("scores", pd.DataFrame([row]), config.identity)

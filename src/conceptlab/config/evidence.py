@@ -20,6 +20,8 @@ BUILT_IN_METRICS = (
     "benchmark_accuracy",
 )
 """The names that `verdict.metrics` takes without an entry in `catalog.metrics`."""
+FILE_TEST_SET = "file"
+"""The name of the test set of a metric with a `file`. Other metrics have one per domain."""
 RATING_COLUMNS = ["a", "b", "score"]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from conceptlab.config.base import BaseConfig
+from conceptlab.config.descriptions import describe_metric
+from conceptlab.config.plan import PlannedMetric, StudyPlan
 from conceptlab.config.study import Study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.config.training import Variant
@@ -33,7 +35,7 @@ class ReportConfig(BaseConfig):
     variants: list[tuple[str, Variant]]
     datasets: list[tuple[str, dict[str, Any]]]
     points: list[tuple[str, dict[str, Any]]]
-    plan: dict[str, Any]
+    plan: StudyPlan
     settings: dict[str, Any] = {}
 
     @classmethod
@@ -59,7 +61,7 @@ class ReportConfig(BaseConfig):
                 for name in study.conem.all_datasets
             ],
             points=[(name, point.values) for name, point in points.items()],
-            plan=_describe_plan(study, parts) | {"training_sentences": training_sentences},
+            plan=_build_plan(study, parts, training_sentences),
             settings=describe_settings(study) if with_settings else {},
             **fields,
         )
@@ -69,30 +71,30 @@ def _join_alternatives(values: Iterable[object]) -> str:
     return " or ".join(map(str, dict.fromkeys(values)))
 
 
-def _describe_plan(study: Study, parts: Sequence[str]) -> dict[str, Any]:
+def _build_plan(study: Study, parts: Sequence[str], training_sentences: str) -> StudyPlan:
     evidence, catalog = study.evidence, study.catalog
     sources = {
         n: catalog.sources[n]
         for n in [*study.scored_sources, *study.ranked_sources, *study.judged_sources]
     }
-    return {
-        "parts": list(parts),
-        "domains": study.all_domains,
-        "trained_domains": study.trained,
-        "tuned_domains": study.tuned_domains,
-        "tasks": study.tasks,
-        "seeds": study.seeds,
-        "baselines": study.conem.baselines,
+    return StudyPlan(
+        parts=list(parts),
+        domains=study.all_domains,
+        trained_domains=study.trained,
+        tuned_domains=study.tuned_domains,
+        tasks=study.tasks,
+        seeds=study.seeds,
+        baselines=study.conem.baselines,
         **study.verdict.model_dump(),
-        "ranked_sources": study.ranked_sources,
-        "source_kinds": {n: [s.kind, getattr(s, "relation", "")] for n, s in sources.items()},
-        "recipes": {name: catalog.recipes[name].model_dump() for name in study.conem.recipes},
-        "test_sets": {
+        ranked_sources=study.ranked_sources,
+        source_kinds={n: [s.kind, getattr(s, "relation", "")] for n, s in sources.items()},
+        recipes={name: catalog.recipes[name].model_dump() for name in study.conem.recipes},
+        test_sets={
             "substitute_ranking": sorted(evidence.substitute_ranking),
             "sentence_similarity": sorted(evidence.sentence_similarity),
             "benchmark_accuracy": evidence.benchmarks.tasks,
         },
-        "test_rows": {
+        test_rows={
             **dict.fromkeys(
                 ("concept_ranking", "cross_domain_perplexity", "in_domain_perplexity"),
                 study.sentences.test,
@@ -101,12 +103,25 @@ def _describe_plan(study: Study, parts: Sequence[str]) -> dict[str, Any]:
                 ("substitute_ranking", "sentence_similarity"),
                 evidence.max_rows or ASSUMED_GOLD_ROWS,
             ),
+            **{
+                name: ASSUMED_GOLD_ROWS if metric.file else study.sentences.test
+                for name, metric in study.catalog_metrics.items()
+            },
             "downstream_accuracy": study.task_rows.test,
             "benchmark_accuracy": evidence.benchmarks.limit or ASSUMED_GOLD_ROWS,
         },
-        "has_swapped_distractors": True,
-        "has_published": study.model.name.rstrip("/").endswith(PAPER_MODEL),
-    }
+        has_swapped_distractors=True,
+        has_published=study.model.name.rstrip("/").endswith(PAPER_MODEL),
+        training_sentences=training_sentences,
+        catalog_metrics={
+            name: PlannedMetric(
+                description=describe_metric(name, study),
+                higher_is_better=metric.higher_is_better,
+                has_file=bool(metric.file),
+            )
+            for name, metric in study.catalog_metrics.items()
+        },
+    )
 
 
 def describe_settings(study: Study) -> dict[str, Any]:

@@ -16,6 +16,7 @@ def list_catalog_names(study: Study) -> dict[str, list[str]]:
         "corpora": study.domains,
         "sources": [*sources, *map(study.resolve_origin, sources)],
         "variants": study.variants,
+        "metrics": [*study.catalog_metrics],
         "tasks": study.tasks,
         "datasets": study.conem.all_datasets,
         "concepts": parse_concepts(concepts),

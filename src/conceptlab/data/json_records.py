@@ -26,7 +26,7 @@ _DELIMITER = re.compile(r"\s*([,\]])")
 def read_json_records(path: Path, columns: Sequence[str]) -> NumberedRows:
     """A key that a record lacks is an empty cell. A key that every record lacks is an error."""
     selected_keys: dict[tuple[str, ...], list[str | None]] = {}
-    for row_number, record in _parse_json(TextFile(path)):
+    for row_number, record in parse_json(TextFile(path)):
         if isinstance(record, str) and not columns[1:]:
             record = {columns[0]: record}
         if not isinstance(record, dict):
@@ -43,7 +43,7 @@ def read_json_records(path: Path, columns: Sequence[str]) -> NumberedRows:
         find_column_indices(known_keys, columns, str(path))
 
 
-def _parse_json(file: TextFile) -> Iterator[tuple[int, Any]]:
+def parse_json(file: TextFile) -> Iterator[tuple[int, Any]]:
     """Yield the items of one JSON array, or the value on each line."""
     with file.open() as stream:
         head = stream.read(BLOCK_BYTES).lstrip("\ufeff \t\n")

@@ -2,7 +2,8 @@
 
 import csv
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import dropwhile, islice
 from pathlib import Path
 
@@ -42,13 +43,10 @@ _READ_ERRORS = (
 )
 
 
-def iter_rows(path: Path, columns: Sequence[str]) -> NumberedRows:
-    """Yield the row number and the cells of `columns`, which are matched case-insensitively.
-
-    Cells are strings, "" if empty; lists and mappings are preserved. Empty rows are skipped.
-    """
-    suffix = _get_format_suffix(path)
-    reader = READERS.get(suffix)
+@contextmanager
+def check_readable(path: Path) -> Iterator[None]:
+    """Check the file's existence, format and size, and raise a failed read as an `InputError`."""
+    suffix = get_format_suffix(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     if path.name == "dataset_dict.json":
@@ -57,19 +55,28 @@ def iter_rows(path: Path, columns: Sequence[str]) -> NumberedRows:
             f"{path.parent} is from `DatasetDict.save_to_disk`, and its splits must not be mixed. "
             f"Name the directory of one split: {', '.join(splits)}."
         )
-    if reader is None:
+    if suffix not in READERS:
         raise InputError(f"{path}: unknown kind of file. {suggest_choices(suffix, READERS)}")
     check_size(path, path.stat().st_size)
-    is_empty = True
     try:
-        for row_number, row in reader(path, columns):
-            if any(cells := [*map(convert_cell, row)]):
-                is_empty = False
-                yield row_number, cells
+        yield
     except UnicodeDecodeError:
         raise InputError(f"{path}: it mixes encodings, or is cut off. {ENCODING_REMEDY}") from None
     except _READ_ERRORS as error:
         raise InputError(f"{path}: not a readable {path.suffix} file: {error}") from None
+
+
+def iter_rows(path: Path, columns: Sequence[str]) -> NumberedRows:
+    """Yield the row number and the cells of `columns`, which are matched case-insensitively.
+
+    Cells are strings, "" if empty; lists and mappings are preserved. Empty rows are skipped.
+    """
+    is_empty = True
+    with check_readable(path):
+        for row_number, row in READERS[get_format_suffix(path)](path, columns):
+            if any(cells := [*map(convert_cell, row)]):
+                is_empty = False
+                yield row_number, cells
     if is_empty:
         raise InputError(f"{path}: the file has no rows.")
 
@@ -94,7 +101,7 @@ def read_strings(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     return _build_frame(iter_strings(path, columns), columns)
 
 
-def _get_format_suffix(path: Path) -> str:
+def get_format_suffix(path: Path) -> str:
     """Return the suffix before that of any compression."""
     suffix, inner_suffix = path.suffix.lower(), Path(path.stem).suffix.lower()
     if suffix == ".zst" and not inner_suffix:  # Reddit's dumps, such as RC_2023-01.zst

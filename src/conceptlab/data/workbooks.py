@@ -40,20 +40,23 @@ def read_workbook(path: Path, columns: Sequence[str]) -> NumberedRows:
     with zipfile.ZipFile(path) as archive:
         byte_count = sum(part.file_size for part in archive.infolist())
     check_size(path, byte_count, limit=MAX_WORKBOOK_BYTES)
-    rows = _iter_sheet_rows(_select_sheet(path, columns))
+    rows = iter_sheet_rows(select_sheet(path, columns))
     for row_number, row in select_columns(path, rows, columns):
         if any(cell != "" and not isinstance(cell, _MergedCell) for cell in row):
             yield row_number, [c.value if isinstance(c, _MergedCell) else c for c in row]
 
 
-def _select_sheet(path: Path, columns: Sequence[str]) -> CalamineSheet:
+def select_sheet(path: Path, columns: Sequence[str]) -> CalamineSheet:
     """Return the sheet whose header has most of `columns`. Only one may have them all."""
     with CalamineWorkbook.from_path(path) as book:
         names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in names]
     if not sheets:
         raise InputError(f"{path}: the workbook has no worksheet.")
-    counts = [_count_header_matches(sheet, columns) for sheet in sheets]
+    if not columns:  # the caller reads all columns, so any sheet with cells matches
+        counts = [0 if sheet.start else -1 for sheet in sheets]
+    else:
+        counts = [_count_header_matches(sheet, columns) for sheet in sheets]
     matching = [name for name, n in zip(names, counts, strict=True) if n == len({*columns})]
     if matching[1:]:
         raise InputError(f"{path}: the sheets {matching} all have these columns. Keep one.")
@@ -61,11 +64,11 @@ def _select_sheet(path: Path, columns: Sequence[str]) -> CalamineSheet:
 
 
 def _count_header_matches(sheet: CalamineSheet, columns: Sequence[str]) -> int:
-    first_rows = islice(_iter_sheet_rows(sheet), HEADER_WITHIN_ROWS)
+    first_rows = islice(iter_sheet_rows(sheet), HEADER_WITHIN_ROWS)
     return max((score_header_row(row, columns)[0] for _, row in first_rows), default=0)
 
 
-def _iter_sheet_rows(sheet: CalamineSheet) -> NumberedRows:
+def iter_sheet_rows(sheet: CalamineSheet) -> NumberedRows:
     if sheet.start is None:
         return
     first_column = sheet.start[1]  # `iter_rows` omits empty columns on the left, but no rows

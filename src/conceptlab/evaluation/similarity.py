@@ -1,24 +1,11 @@
-"""Whether a model's similarity of two words or sentences agrees with people's ratings."""
+"""Whether a model's similarity of two words agrees with people's ratings."""
 
 import pandas as pd
 from scipy.stats import spearmanr
 from torch.nn import functional
 
-from conceptlab.errors import DivergenceError
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
-
-
-def compare_sentences(scorer: Scorer, encoder: Encoder, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Return each pair's `score`, and the `cosine` of its sentences' mean last hidden states."""
-    texts = pd.Index(sorted({*pairs.a, *pairs.b}))
-    sequences = encoder.encode_texts([*texts])
-    states = scorer.compute_layer_states(sequences, None, final_norm=True, layers=slice(-1, None))
-    first, second = (states[0].cpu()[texts.get_indexer(side)] for side in (pairs.a, pairs.b))
-    cosines = functional.cosine_similarity(first.double(), second.double())
-    if not cosines.isfinite().all():
-        raise DivergenceError("The model returned a non-finite hidden state.")
-    return pairs[["gold", "row", "score"]].assign(cosine=cosines.numpy())
 
 
 def compute_correlation(scorer: Scorer, encoder: Encoder, ratings: pd.DataFrame) -> float:

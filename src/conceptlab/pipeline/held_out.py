@@ -27,8 +27,13 @@ def list_evidence_files(study: Study) -> dict[str, EvidenceFile]:
     return files
 
 
+def list_metric_files(study: Study) -> dict[str, str]:
+    """Return the files under `data_dir` of the listed entries of `catalog.metrics`, by name."""
+    return {name: each.file for name, each in sorted(study.catalog_metrics.items()) if each.file}
+
+
 def needs_overlap_search(study: Study) -> bool:
     """Return whether `study` has held-out text besides that of a single domain."""
     evidence = study.evidence
     others = (study.domains[1:], study.tasks, evidence.hub_ratings, evidence.benchmarks.tasks)
-    return any(others) or bool(list_evidence_files(study))
+    return any(others) or bool(list_evidence_files(study) or list_metric_files(study))

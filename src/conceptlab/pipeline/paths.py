@@ -32,6 +32,7 @@ TABLE_RULES = {
     "probes": ["tabulate_probes"],
 }
 """The rules that write each part's tables."""
+SWEEP_TABLES = ("sweep", "sweep_selection")
 FIGURE_INPUTS = {
     "verdict": (),
     "transfer": ("sentences", "corpora", "combined"),
@@ -81,6 +82,7 @@ class StudyPaths:
         self.substitute_scores = f"{root}/substitute_ranking/{{parent}}/scores.parquet"
         self.rated_sentences = f"{root}/sentence_similarity/pairs.parquet"
         self.sentence_scores = f"{root}/sentence_similarity/{{parent}}/scores.parquet"
+        self.metric_scores = f"{root}/metrics/{{metric}}/{{parent}}/on_{{test_set}}/scores.parquet"
         self.benchmark_manifest = f"{root}/downloads/benchmarks/{{benchmark}}.json"
         self.benchmark = f"{root}/benchmarks/{{benchmark}}/{{parent}}"
         self.adapter = f"{root}/adapters/{{domain}}/{{variant}}/seed{{seed}}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from conceptlab.report.metrics import METRICS, Metric, list_empty_strata, read_observations
+from conceptlab.report.metrics import Metric, get_metric, list_empty_strata, read_observations
 from conceptlab.report.results import Plan, Results
 from conceptlab.statistics.comparisons import MIN_GROUPS, ComparisonFamily
 from conceptlab.statistics.intervals import Estimate, MeanTerms, split_mean
@@ -31,11 +31,14 @@ class Measurement(NamedTuple):
     row_count: int
     """Test rows, over all test sets."""
     is_uninformative: bool
+    is_binary: bool
+    """It is of a catalog metric, and every value is 0 or 1."""
 
 
 @dataclass
 class Comparison:
     metric: str
+    definition: Metric
     variant: str
     point: str = ""
     baseline_point: str = ""
@@ -52,18 +55,23 @@ class Comparison:
     p_value: float = math.nan
 
     @property
+    def is_proportion(self) -> bool:
+        is_binary = bool(self.measurements) and all(each.is_binary for each in self.measurements)
+        return self.definition.is_proportion or is_binary
+
+    @property
     def changes(self) -> tuple[float, float, float]:
         """The change and its bounds, in the metric's unit."""
         mean = self.estimate.mean if self.estimate else math.nan
         change, low, high = (
-            value if math.isnan(value) else METRICS[self.metric].convert_change(value)
+            value if math.isnan(value) else self.definition.convert_change(value)
             for value in (mean, mean - self.margin, mean + self.margin)
         )
         return change, low, high
 
     def list_seed_values(self) -> list[tuple[float, float, float]]:
         """Return the variant's value, the baseline's and the change, by ascending seed."""
-        metric = METRICS[self.metric]
+        metric = self.definition
         return [
             (
                 metric.convert_value(own),
@@ -86,18 +94,19 @@ def compare_variants(
     baseline = plan.baseline or ""
     variants = [name for name in plan.variants if baseline and name != baseline]
     comparisons = []
-    for name in (name for name in plan.metrics if METRICS[name].list_cells(plan)):
+    for name in (name for name in plan.metrics if get_metric(name, plan).list_cells(plan)):
+        metric = get_metric(name, plan)
         measurements, diverged = {}, set()
         empty = {point: list_empty_strata(name, plan, each) for point, each in results.items()}
         for point, each in results.items():
-            diverged |= {(point, v) for v in each.list_diverged_variants(METRICS[name].needs_tasks)}
+            diverged |= {(point, v) for v in each.list_diverged_variants(metric.needs_tasks)}
             for variant, rows in read_observations(name, plan, each).groupby("variant"):
                 if np.isfinite(rows.value.to_numpy(float)).all():
                     measurements[point, variant] = _measure_variant(name, plan, rows)
                 else:
                     diverged.add((point, variant))
         for (point, baseline_point), variant in product(point_pairs, variants):
-            comparison = Comparison(name, variant, point, baseline_point)
+            comparison = Comparison(name, metric, variant, point, baseline_point)
             sides = (point, variant), (baseline_point, baseline)
             own, other = map(measurements.get, sides)
             comparison.diverged = tuple(side for side in sides if side in diverged)
@@ -118,7 +127,7 @@ def compare_variants(
 def _measure_variant(name: str, plan: Plan, rows: pd.DataFrame) -> Measurement | None:
     """Return None if a run is missing from `rows`."""
     sizes = rows.groupby(["stratum", "train_domain", "seed"]).size()
-    if len(sizes) != len(METRICS[name].list_cells(plan)) * len(plan.seeds):
+    if len(sizes) != len(get_metric(name, plan).list_cells(plan)) * len(plan.seeds):
         return None
     row_count = (
         len(rows[["group", "sentence"]].drop_duplicates())  # a sentence can have many targets
@@ -131,6 +140,7 @@ def _measure_variant(name: str, plan: Plan, rows: pd.DataFrame) -> Measurement |
         str(rows.groupby("stratum").group.nunique().idxmin()),
         row_count,
         "prediction" in rows and _is_uninformative(rows),
+        name in plan.catalog_metrics and bool(rows.value.isin([0, 1]).all()),
     )
 
 
@@ -158,16 +168,15 @@ def _estimate_change(comparison: Comparison, variant: Measurement, baseline: Mea
 
 
 def _decide(comparisons: Sequence[Comparison], plan: Plan) -> None:
-    metrics: list[Metric] = [METRICS[each.metric] for each in comparisons]
     family = ComparisonFamily(
         [None if each.verdict else each.estimate for each in comparisons],
         [each.metric for each in comparisons],
-        [metric.is_proportion for metric in metrics],
+        [each.is_proportion for each in comparisons],
     )
     decisions = family.compute_margins(plan.alpha), family.compute_p_values()
-    for each, metric, margin, p_value in zip(comparisons, metrics, *decisions, strict=True):
+    for each, margin, p_value in zip(comparisons, *decisions, strict=True):
         if each.estimate and not each.verdict:
             each.margin, each.p_value, each.verdict = float(margin), float(p_value), UNCLEAR
             if abs(each.estimate.mean) > margin:
-                direction = "better" if each.estimate.mean * metric.better > 0 else "worse"
+                direction = "better" if each.estimate.mean * each.definition.better > 0 else "worse"
                 each.verdict = direction if plan.seeds[1:] else RUNS_DIFFER

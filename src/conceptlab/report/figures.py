@@ -16,7 +16,7 @@ from conceptlab.config.study import BASE
 from conceptlab.pipeline.paths import FIGURE_FORMATS
 from conceptlab.report import perplexity, probes
 from conceptlab.report.comparison import Comparison, compare_variants
-from conceptlab.report.metrics import METRICS
+from conceptlab.report.metrics import get_metric
 from conceptlab.report.results import Plan, Results
 
 WIDTH_INCHES = 3.15
@@ -89,13 +89,13 @@ def _create_panels(
 @matplotlib.rc_context(_STYLE)
 def plot_forest(comparisons: Sequence[Comparison]) -> ReportFigure:
     """Plot one panel per metric, with each variant's interval and its seeds' changes."""
-    names = [*dict.fromkeys(each.metric for each in comparisons)]
-    row_count = len(comparisons) // max(1, len(names))
+    metrics = {each.metric: each.definition for each in comparisons}
+    row_count = len(comparisons) // max(1, len(metrics))
     has_conditions = row_count > len({each.variant for each in comparisons})
     height = 0.65 + (0.3 if has_conditions else 0.16) * row_count
-    figure, axes = _create_panels([METRICS[name].title for name in names], height)
-    for name, axis in zip(names, axes, strict=True):
-        metric, rows = METRICS[name], [each for each in comparisons if each.metric == name]
+    figure, axes = _create_panels([_format_label(m.title) for m in metrics.values()], height)
+    for (name, metric), axis in zip(metrics.items(), axes, strict=True):
+        rows = [each for each in comparisons if each.metric == name]
         for index, each in enumerate(rows):
             color = {"better": "#1a7f37", "worse": "#c62828"}.get(each.verdict or "", "#556070")
             axis.plot(each.changes[1:], [index, index], color=color)
@@ -114,7 +114,7 @@ def plot_forest(comparisons: Sequence[Comparison]) -> ReportFigure:
 
 
 @matplotlib.rc_context(_STYLE)
-def plot_sweep(table: pd.DataFrame, keys: Sequence[str]) -> ReportFigure:
+def plot_sweep(plan: Plan, table: pd.DataFrame, keys: Sequence[str]) -> ReportFigure:
     """Plot each variant's change against the key with most values, a panel per metric and rest."""
     key = max(keys, key=lambda name: table[name].nunique())
     values = [*table[key].unique()]
@@ -122,7 +122,8 @@ def plot_sweep(table: pd.DataFrame, keys: Sequence[str]) -> ReportFigure:
         values.sort(key=float)
     panels = dict(list(table.groupby(["metric", *(k for k in keys if k != key)], sort=False)))
     titles = [
-        "\n".join([METRICS[metric].title, *map(_format_label, rest)]) for metric, *rest in panels
+        "\n".join(map(_format_label, [get_metric(metric, plan).title, *rest]))
+        for metric, *rest in panels
     ]
     figure, axes = _create_panels(titles, 1.6, footer_height=0.2 + 0.1 * table.variant.nunique())
     lines = {}
@@ -134,7 +135,7 @@ def plot_sweep(table: pd.DataFrame, keys: Sequence[str]) -> ReportFigure:
             axis.vlines(x, part["change:low"], part["change:high"], color=f"C{index}", alpha=0.6)
         axis.axhline(0, color="black", linewidth=0.8)
         axis.set_xticks(range(len(values)), [_format_label(v.rpartition("/")[2]) for v in values])
-        metric = METRICS[name]
+        metric = get_metric(name, plan)
         label = f"{metric.unit}, better →" if metric.better > 0 else f"← better, {metric.unit}"
         axis.set(xlabel=_format_label(key), ylabel=label)
     _add_legend(figure, lines)

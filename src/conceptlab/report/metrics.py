@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
 
+from conceptlab.config.evidence import FILE_TEST_SET
 from conceptlab.config.study import BASE, COMBINED
 from conceptlab.report.results import MODEL, Plan, Results
 from conceptlab.report.table import Layout, Table, get_interval_columns
@@ -94,6 +96,12 @@ def _read_benchmark_correctness(results: Results) -> pd.DataFrame:
     return rows.assign(stratum=rows.benchmark, value=rows.correct, weight=1)
 
 
+def _read_metric_values(name: str, results: Results) -> pd.DataFrame:
+    rows = results.read_rows("metric_scores", [*RUN, "metric", "test_set", "group", "value"])
+    rows = rows[rows.metric == name]
+    return rows.assign(stratum=rows.test_set, weight=1)
+
+
 def _list_domain_pairs(plan: Plan, in_domain: bool) -> Cells:
     pairs = product(plan.trained, plan.domains)
     return [(a, b) for a, b in pairs if COMBINED not in (a, b) and (a == b) == in_domain]
@@ -170,18 +178,33 @@ INTERVALS = (
 )
 
 
+def get_metric(name: str, plan: Plan) -> Metric:
+    """Return a built-in metric, or an entry of `catalog.metrics`."""
+    if not (entry := plan.catalog_metrics.get(name)):
+        return METRICS[name]
+    return Metric(
+        name,
+        entry.description,
+        lambda plan: [(d, FILE_TEST_SET if entry.has_file else d) for d in plan.trained],
+        partial(_read_metric_values, name),
+        (0.2, 0.003),
+        better=1 if entry.higher_is_better else -1,
+    )
+
+
 def describe_metric(name: str, plan: Plan) -> str:
     if name == "concept_ranking" and not plan.has_swapped_distractors:
         return (
             "How often a model prefers a synonym of a test sentence's word to a random word. A "
             "model that ignores the context can score far above 0.5, so do not cite these figures."
         )
-    return METRICS[name].definition
+    return get_metric(name, plan).definition
 
 
 def read_observations(name: str, plan: Plan, results: Results) -> pd.DataFrame:
     """Return the rows of the metric `name` that count in the verdict."""
-    rows, cells = METRICS[name].read_rows(results), METRICS[name].list_cells(plan)
+    metric = get_metric(name, plan)
+    rows, cells = metric.read_rows(results), metric.list_cells(plan)
     rows = rows[pd.MultiIndex.from_frame(rows[["train_domain", "stratum"]]).isin(cells)]
     return _scale_swap_deviations(plan, rows) if name == "concept_ranking" else rows
 
@@ -206,6 +229,7 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             for n in ("substitute_ranking", "sentence_similarity")
         ),
         _build_benchmark_table(plan, results),
+        *(_build_catalog_table(name, plan, results) for name in plan.catalog_metrics),
     ]
 
 
@@ -263,6 +287,24 @@ def _build_gold_table(name: str, plan: Plan, results: Results) -> Table:
     frame = pd.DataFrame(rows, columns=["gold", *MODEL, *get_interval_columns(column)])
     layout = Layout(frame, {column: 1}, ["gold"])
     return Table(name, metric.title, f"{metric.definition} {INTERVALS}", frame, 3, layout)
+
+
+def _build_catalog_table(name: str, plan: Plan, results: Results) -> Table:
+    metric, keys = get_metric(name, plan), ["test_set", *MODEL]
+    index = [
+        *dict.fromkeys(
+            (test_set, *model)
+            for domain, test_set in metric.list_cells(plan)
+            for model in plan.list_models([domain])
+        )
+    ]
+    values = _summarize(plan, metric.read_rows(results), keys, index)
+    rows = [(*key, *value) for key, value in zip(index, values, strict=True)]
+    frame = pd.DataFrame(rows, columns=[*keys, *get_interval_columns("value")])
+    direction = "Higher" if metric.better > 0 else "Lower"
+    caption = f"{metric.definition} {direction} is better. {INTERVALS}"
+    layout = Layout(frame, {"value": metric.better}, ["test_set"])
+    return Table(name, metric.title, caption, frame, 3, layout)
 
 
 def _build_benchmark_table(plan: Plan, results: Results) -> Table:

@@ -103,7 +103,7 @@ class Report:
             uris={name: _build_data_uri(name, content) for name, content in files.items()},
             glossary=glossary,
             verdict=verdict,
-            metrics=metrics.METRICS,
+            metrics={name: metrics.get_metric(name, self._plan) for name in self._plan.metrics},
             describe_metric=metrics.describe_metric,
             mixed_backends=describe_mixed_backends(self._plan, self._results),
             browser=browser.build_data(self._plan, self._results),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from conceptlab.config.study import COMBINED
 from conceptlab.report.comparison import Comparison
-from conceptlab.report.metrics import METRICS
+from conceptlab.report.metrics import get_metric
 from conceptlab.report.results import Plan
 from conceptlab.report.table import Layout, Table
 from conceptlab.statistics.power import MAX_SEEDS, POWER, PowerModel
@@ -31,7 +31,7 @@ def build_power_table(plan: Plan, comparisons: Sequence[Comparison], count: int)
     """`count` is the number of comparisons that the correction allows for."""
     metric_count, rows = len({each.metric for each in comparisons}), []
     for each in comparisons:
-        metric, size = METRICS[each.metric], plan.get_effect_size(each.metric)
+        metric, size = each.definition, plan.get_effect_size(each.metric)
         model, sizes, basis = _build_model(plan, each, metric_count, count // metric_count)
         effect = math.log1p(size / 100) if metric.unit == "%" else size / 100
         detectable, *needs = _find_needs(model, sizes, effect)
@@ -46,7 +46,7 @@ def build_power_table(plan: Plan, comparisons: Sequence[Comparison], count: int)
     )
     frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
     layout = Layout(
-        frame.assign(metric=[METRICS[name].title for name in frame.metric]), {}, ["metric"]
+        frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]), {}, ["metric"]
     )
     return Table("power", "Power", caption, frame, 2, layout)
 
@@ -55,7 +55,7 @@ def _build_model(
     plan: Plan, comparison: Comparison, metric_count: int, comparisons_per_metric: int
 ) -> tuple[PowerModel, _Sizes, str]:
     """Return the model, the study's sizes and the basis, from results as far as there are any."""
-    metric = METRICS[comparison.metric]
+    metric = comparison.definition
     # The sources of a domain share its sentences, and `combined` has those of the other domains.
     names = {stratum.partition("/")[0] for _, stratum in metric.list_cells(plan)}
     set_count = len(names - {COMBINED}) or 1
@@ -77,7 +77,7 @@ def _build_model(
         metric_count,
         comparisons_per_metric,
         interaction,
-        metric.is_proportion,
+        comparison.is_proportion,
         measured_effect,
         fraction,
     )

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conceptlab.config.evidence import Verdict
+from conceptlab.config.plan import StudyPlan
 from conceptlab.config.report import ReportConfig
 from conceptlab.config.study import BASE, COMBINED
 from conceptlab.config.training import Variant
@@ -27,44 +27,20 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    domains: Sequence[str]
-    tuned_domains: Sequence[str]
-    variants: Mapping[str, Variant]
+class Plan(StudyPlan):
+    variants: Mapping[str, Variant] = field(default_factory=dict)
     """Each with the name of its source, not of a role."""
-    tasks: Sequence[str]
-    seeds: Sequence[int]
-    parts: Sequence[str] = ("ncp",)
     datasets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """CONEM's, each with `stand_in` and `paper_f1`."""
-    baselines: Sequence[str] = ()
-    trained_domains: Sequence[str] = ()
-    metrics: Sequence[str] = tuple(Verdict().metrics)
-    alpha: float = Verdict().alpha
-    effect_sizes: Mapping[str, float] = field(default_factory=dict)
-    selection: str = Verdict().selection
     points: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """A sweep's points, each with its swept values."""
-    ranked_sources: Sequence[str] = ()
-    source_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Each source's kind and relation."""
-    recipes: Mapping[str, dict[str, Any]] = field(default_factory=dict)
-    test_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The names of the gold files or benchmarks, by metric."""
-    test_rows: Mapping[str, int] = field(default_factory=dict)
-    """The planned size of one test set, by metric."""
-    training_sentences: str = ""
-    has_swapped_distractors: bool = False
-    """False in an archive whose concept ranking has random words as distractors."""
-    has_published: bool = False
-    """The base model is the NCP paper's, so its figures stand beside ours."""
 
     @classmethod
     def from_config(cls, config: ReportConfig) -> Self:
         mappings: dict[str, Any] = {
             n: dict(getattr(config, n)) for n in ("variants", "datasets", "points")
         }
-        return cls(**mappings, **config.plan)
+        return cls(**mappings, **vars(config.plan))
 
     def get_effect_size(self, metric: str) -> float:
         return float(self.effect_sizes.get(metric, 1))

@@ -9,7 +9,7 @@ import pandas as pd
 from conceptlab.config.sweep import group_competing_points
 from conceptlab.report import figures, power, verdict
 from conceptlab.report.comparison import Comparison, compare_variants
-from conceptlab.report.metrics import METRICS
+from conceptlab.report.metrics import get_metric
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.selection import (
     METRIC_SCORES,
@@ -28,7 +28,7 @@ class SweepSummary:
         self._results = {name: results.select_point(name) for name in plan.points}
         self._values = pd.DataFrame([*plan.points.values()], [*plan.points], dtype=object)
         self._conditions = group_competing_points(plan.points)
-        self._metrics = [name for name in plan.metrics if METRICS[name].list_cells(plan)]
+        self._metrics = [name for name in plan.metrics if get_metric(name, plan).list_cells(plan)]
 
     @cached_property
     def _comparisons(self) -> dict[tuple[str, str, str, str], Comparison]:
@@ -49,7 +49,7 @@ class SweepSummary:
                 (point, variant)
                 for point, results in self._results.items()
                 for variant in list_diverged_variants(
-                    results, with_tasks=not metric or METRICS[metric].needs_tasks
+                    results, with_tasks=not metric or get_metric(metric, self._plan).needs_tasks
                 )
             }
             for metric in ["", *self._metrics]
@@ -150,7 +150,7 @@ class SweepSummary:
     def plot_figure(self, name: str) -> figures.ReportFigure:
         if name == "verdict":
             return figures.plot_forest(self.list_chosen_comparisons())
-        return figures.plot_sweep(self._tabulate_points(), [*self._values])
+        return figures.plot_sweep(self._plan, self._tabulate_points(), [*self._values])
 
     def _describe_divergence(self) -> str:
         names = [f"{variant} at {point}" for point, variant in sorted(self._diverged[""])]
@@ -176,7 +176,7 @@ def _select_weakest(options: Sequence[Comparison]) -> Comparison:
     finite = [each for each in options if not each.diverged]
 
     def get_strength(each: Comparison) -> tuple[bool, bool, float]:
-        gain = each.estimate.mean * METRICS[each.metric].better if each.estimate else 0
+        gain = each.estimate.mean * each.definition.better if each.estimate else 0
         return each.estimate is not None, each.verdict == "better", gain
 
     return min(finite, key=get_strength, default=options[0])

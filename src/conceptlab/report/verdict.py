@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from conceptlab.report.comparison import RUNS_DIFFER, UNCLEAR, Comparison, compare_variants
-from conceptlab.report.metrics import METRICS
+from conceptlab.report.metrics import get_metric
 from conceptlab.report.power import build_power_table
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.table import Layout, Table
@@ -32,12 +32,12 @@ def build_verdict_tables(
         frame["baseline_point"] = [each.baseline_point for each in comparisons]
     caption = describe_method(plan, count)
     for name in plan.metrics:
-        if not METRICS[name].list_cells(plan):
-            caption += f" This study has no data for {METRICS[name].title.lower()}."
+        if not get_metric(name, plan).list_cells(plan):
+            caption += f" This study has no data for {get_metric(name, plan).title.lower()}."
     for reason in dict.fromkeys(each.reason for each in comparisons if each.reason):
         caption += f" There is no verdict or interval where {reason}."
     layout = Layout(
-        frame.assign(metric=[METRICS[each.metric].title for each in comparisons]), {}, ["metric"]
+        frame.assign(metric=[each.definition.title for each in comparisons]), {}, ["metric"]
     )
     return [
         Table("verdict", "Verdict", caption + note, frame, 2, layout),
@@ -54,7 +54,7 @@ def tabulate_comparisons(comparisons: Sequence[Comparison]) -> pd.DataFrame:
             each.variant,
             each.verdict,
             *each.changes,
-            METRICS[each.metric].unit,
+            each.definition.unit,
             each.p_value,
         )
         for each in comparisons
@@ -96,7 +96,7 @@ def format_change(comparison: Comparison) -> str:
 
 
 def _format_unit(comparison: Comparison) -> str:
-    unit = METRICS[comparison.metric].unit
+    unit = comparison.definition.unit
     return unit if unit == "%" else f" {unit}"
 
 
@@ -106,7 +106,7 @@ def _build_tradeoffs_table(plan: Plan, comparisons: Sequence[Comparison]) -> Tab
         column, finding = describe_finding(plan, each)
         text = format_change(each) if column in ("gains", "costs") else finding
         row = cells.setdefault((each.variant, each.point), {name: [] for name in TRADEOFF_COLUMNS})
-        row[column].append(f"{METRICS[each.metric].title}: {text}")
+        row[column].append(f"{each.definition.title}: {text}")
     rows = [
         (
             f"{variant} at {point}" if point else variant,
@@ -121,7 +121,7 @@ def _build_tradeoffs_table(plan: Plan, comparisons: Sequence[Comparison]) -> Tab
 
 def _build_seed_table(plan: Plan, comparisons: Sequence[Comparison]) -> Table:
     rows = [
-        (each.metric, each.variant, seed, *values, METRICS[each.metric].unit, each.point)
+        (each.metric, each.variant, seed, *values, each.definition.unit, each.point)
         for each in comparisons
         if each.estimate
         for seed, values in zip(sorted(plan.seeds), each.list_seed_values(), strict=True)
@@ -133,6 +133,6 @@ def _build_seed_table(plan: Plan, comparisons: Sequence[Comparison]) -> Table:
         "over seeds. A few seeds cannot show a rare failed run, so run more if one stands apart."
     )
     layout = Layout(
-        frame.assign(metric=[METRICS[name].title for name in frame.metric]), {}, ["metric"]
+        frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]), {}, ["metric"]
     )
     return Table("seed_values", "Each seed's value", caption, frame, 2, layout)

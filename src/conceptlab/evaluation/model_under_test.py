@@ -1,0 +1,45 @@
+"""The `model` that a metric's function receives."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from conceptlab.components.spans import Span, Tokens
+from conceptlab.errors import DivergenceError
+from conceptlab.modeling.tokenization import Encoder
+from conceptlab.scoring.scorer import Scorer
+
+
+class ModelUnderTest:
+    """The base or one post-trained model. Results are CPU tensors without gradients.
+
+    With several ranks, each must make the same calls, and each gets the whole result.
+    """
+
+    def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
+        self._scorer, self._encoder = scorer, encoder
+
+    def score(self, pairs: Iterable[tuple[str, str]]) -> Tensor:
+        """Return the summed log p(continuation | context) of each pair."""
+        return self.score_spans(self._encoder.encode_continuations([*pairs]))
+
+    def encode(self, texts: Iterable[str]) -> list[Tokens]:
+        """Return each text's token ids, which begin with the start token."""
+        return self._encoder.encode_texts([*texts])
+
+    def score_spans(self, spans: Sequence[Span]) -> Tensor:
+        """Return the summed log-probability of each span's scored tokens."""
+        try:
+            return torch.tensor([score.log_prob for score in self._scorer.score_spans(spans)])
+        except FloatingPointError as error:  # it must not be attributed to the metric's code
+            raise DivergenceError(str(error)) from error
+
+    def embed(self, texts: Iterable[str]) -> Tensor:
+        """Return [texts, width]: the last hidden states, averaged over each text's tokens."""
+        states = self._scorer.compute_layer_states(
+            self.encode(texts), None, final_norm=True, layers=slice(-1, None)
+        )
+        if not states.isfinite().all():
+            raise DivergenceError("The model returned a non-finite hidden state.")
+        return states[0].cpu()

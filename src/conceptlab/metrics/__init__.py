@@ -1,0 +1,1 @@
+"""The built-in metrics that score rows. Each module has one `score_rows`."""
