@@ -112,6 +112,30 @@ def test_reordered_series_is_aligned_with_the_rows(tmp_path):
     assert compute_values(component, {"scale": 2}, None, ROWS[::-1]) == [2, 2, 0, 2]
 
 
+def test_variants_and_sources_are_described_by_their_components(tmp_path):
+    reference = write_metric(tmp_path, "[]", "My own.\n\nDetails.")
+    catalog = {
+        "variants": {"mine": {"objective": reference, "source": "own", "scale": 2}},
+        "sources": {"own": {"kind": reference, "scale": 1, "url": "https://me:secret@host/a"}},
+    }
+    config = {"variants": ["ntp", "mine"], "catalog": catalog}
+    plan = ReportConfig.from_study(load_preset(json.dumps(config)), ["ncp"]).plan
+    assert plan.variant_descriptions["mine"] == "My own. Settings: scale=2."
+    assert plan.source_descriptions["own"] == "My own. Settings: url=https://host/a."
+    config["sweep"] = {"catalog.variants.mine.scale": [3, 4]}
+    plan = ReportConfig.from_study(load_preset(json.dumps(config)), ["ncp"]).plan
+    assert plan.variant_descriptions["mine"] == "My own. Settings: scale (swept)."
+
+
+def test_format_2_plan_gains_descriptions():
+    config = ReportConfig.from_study(load_preset("variants: [ntp, loss_dictionary]"), ["ncp"])
+    stored = config.model_dump(mode="json")
+    for name in ("variant_descriptions", "source_descriptions", "catalog_metrics"):
+        del stored["plan"][name]
+    stored["plan"]["source_kinds"] = {config.plan.ranked_sources[0]: ["wordnet", "synonyms"]}
+    assert ReportConfig.model_validate(stored).plan == config.plan
+
+
 def load_metric_study(entry, name="mine", listed="mine"):
     config = {
         "seeds": [0, 1, 2],

@@ -5,6 +5,7 @@ from typing import Self
 
 from conceptlab.config.report import ReportConfig
 from conceptlab.execution.job import Job
+from conceptlab.pipeline.paths import TABLE_MODULES
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
@@ -16,7 +17,7 @@ class Config(ReportConfig, StageConfig):
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
         name = context.rule.removeprefix("tabulate_")
-        part = name if name in ("conem", "probes") else "ncp"
+        part = next(part for part, names in TABLE_MODULES.items() if name in names)
         return cls.from_study(context.study, [part], module=f"conceptlab.report.{name}")
 
     def list_modules(self) -> list[str]:

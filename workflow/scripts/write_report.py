@@ -4,6 +4,7 @@ from typing import Self
 
 from conceptlab.config.report import ReportConfig
 from conceptlab.execution.job import Job
+from conceptlab.pipeline.paths import list_table_modules
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
@@ -16,6 +17,9 @@ class Config(ReportConfig, StageConfig):
         return cls.from_study(
             context.study, [part] if part else context.study.parts, with_settings=True
         )
+
+    def list_modules(self) -> list[str]:
+        return list_table_modules(self.plan.parts)
 
 
 def run(job: Job, config: Config) -> None:

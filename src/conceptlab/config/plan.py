@@ -34,7 +34,8 @@ class StudyPlan:
     effect_sizes: Mapping[str, float] = field(default_factory=dict)
     selection: str = Verdict().selection
     ranked_sources: Sequence[str] = ()
-    source_kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    variant_descriptions: Mapping[str, str] = field(default_factory=dict)
+    source_descriptions: Mapping[str, str] = field(default_factory=dict)
     recipes: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     test_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The names of the gold files or benchmarks, by metric."""

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from pydantic import model_validator
+
+from conceptlab.components.reference import SOURCE, find_component
 from conceptlab.config.base import BaseConfig
-from conceptlab.config.descriptions import describe_metric
+from conceptlab.config.descriptions import describe_component
 from conceptlab.config.plan import PlannedMetric, StudyPlan
 from conceptlab.config.study import Study
 from conceptlab.config.sweep import expand_sweep
@@ -14,6 +17,12 @@ from conceptlab.config.usage import list_catalog_names
 
 PAPER_MODEL = "Meta-Llama-3-8B"
 ASSUMED_GOLD_ROWS = 500
+# They name the function, are shown elsewhere, or locate something without changing a result.
+_UNDESCRIBED_KEYS = {
+    "variants": {"objective", "source"},
+    "sources": {"kind", "path", "base_url", "api_key_variable"},
+    "metrics": {"kind", "higher_is_better", "file", "group_column"},
+}
 
 
 class TableContext(BaseConfig):
@@ -37,6 +46,29 @@ class ReportConfig(BaseConfig):
     points: list[tuple[str, dict[str, Any]]]
     plan: StudyPlan
     settings: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_format_2_plan(cls, value: Any) -> Any:
+        """Such a plan has `source_kinds` in place of descriptions, and only built-in components."""
+        plan = value.get("plan") if isinstance(value, dict) else None
+        if not (isinstance(plan, dict) and "source_kinds" in plan):
+            return value
+        variants = {name: Variant.model_validate(fields) for name, fields in value["variants"]}
+        descriptions = {
+            "variant_descriptions": {
+                name: describe_component(each.component, each.settings)
+                for name, each in variants.items()
+            },
+            "source_descriptions": {
+                name: describe_component(
+                    find_component(SOURCE, kind),
+                    {"relation": relation} if relation == "hypernyms" else {},
+                )
+                for name, (kind, relation) in plan["source_kinds"].items()
+            },
+        }
+        return value | {"plan": plan | descriptions}
 
     @classmethod
     def from_study(
@@ -71,12 +103,19 @@ def _join_alternatives(values: Iterable[object]) -> str:
     return " or ".join(map(str, dict.fromkeys(values)))
 
 
+def _describe_entry(study: Study, section: str, name: str) -> str:
+    entry, prefix = getattr(study.catalog, section)[name], f"catalog.{section}.{name}."
+    excluded = _UNDESCRIBED_KEYS[section]
+    settings = entry.model_dump(mode="json", exclude=excluded, exclude_defaults=True)
+    swept_names = [
+        k.removeprefix(prefix).split(".")[0] for k in study.sweep if k.startswith(prefix)
+    ]
+    return describe_component(entry.component, redact_credentials(settings), swept_names)
+
+
 def _build_plan(study: Study, parts: Sequence[str], training_sentences: str) -> StudyPlan:
     evidence, catalog = study.evidence, study.catalog
-    sources = {
-        n: catalog.sources[n]
-        for n in [*study.scored_sources, *study.ranked_sources, *study.judged_sources]
-    }
+    sources = [*study.scored_sources, *study.ranked_sources, *study.judged_sources]
     return StudyPlan(
         parts=list(parts),
         domains=study.all_domains,
@@ -87,7 +126,8 @@ def _build_plan(study: Study, parts: Sequence[str], training_sentences: str) -> 
         baselines=study.conem.baselines,
         **study.verdict.model_dump(),
         ranked_sources=study.ranked_sources,
-        source_kinds={n: [s.kind, getattr(s, "relation", "")] for n, s in sources.items()},
+        variant_descriptions={n: _describe_entry(study, "variants", n) for n in study.variants},
+        source_descriptions={n: _describe_entry(study, "sources", n) for n in sources},
         recipes={name: catalog.recipes[name].model_dump() for name in study.conem.recipes},
         test_sets={
             "substitute_ranking": sorted(evidence.substitute_ranking),
@@ -115,7 +155,7 @@ def _build_plan(study: Study, parts: Sequence[str], training_sentences: str) -> 
         training_sentences=training_sentences,
         catalog_metrics={
             name: PlannedMetric(
-                description=describe_metric(name, study),
+                description=_describe_entry(study, "metrics", name),
                 higher_is_better=metric.higher_is_better,
                 has_file=bool(metric.file),
             )

@@ -4,6 +4,7 @@
 Each point of a sweep has the same layout under `sweep/<point>/`.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 PROJECT_DIRECTORY = Path(__file__).parents[1] / "project"
@@ -15,23 +16,13 @@ ARCHIVE_MANIFEST = "conceptlab-archive.json"
 TABLE_FORMATS = ("csv", "md", "tex")
 FIGURE_FORMATS = ("pdf", "svg")
 POINT_WILDCARD = "{point}"
-TABLE_RULES = {
-    "ncp": [
-        f"tabulate_{name}"
-        for name in (
-            "verdict",
-            "metrics",
-            "perplexity",
-            "next_words",
-            "downstream",
-            "inputs",
-            "evidence",
-        )
-    ],
-    "conem": ["tabulate_conem"],
-    "probes": ["tabulate_probes"],
+TABLE_MODULES = {
+    "ncp": ("verdict", "metrics", "perplexity", "next_words", "downstream", "inputs", "evidence"),
+    "conem": ("conem",),
+    "probes": ("probes",),
 }
-"""The rules that write each part's tables."""
+"""By part, the modules of `conceptlab.report` whose `build_tables` returns its tables."""
+TABLE_RULES = {part: [f"tabulate_{n}" for n in names] for part, names in TABLE_MODULES.items()}
 SWEEP_TABLES = ("sweep", "sweep_selection")
 FIGURE_INPUTS = {
     "verdict": (),
@@ -44,6 +35,10 @@ FIGURE_INPUTS = {
 COLLECTED_DIRECTORY = "collected"  # under data_dir, so that it outlives the results
 REPLY_CACHE_DIRECTORY = "cache/replies"
 MODEL_LOCATIONS_FILE = "downloads/model_directories.json"
+
+
+def list_table_modules(parts: Iterable[str]) -> list[str]:
+    return [f"conceptlab.report.{name}" for part in parts for name in TABLE_MODULES[part]]
 
 
 def list_figures(part: str, has_tasks: bool) -> list[str]:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from conceptlab.config.training import Variant
-
 if TYPE_CHECKING:
     from conceptlab.report.results import Plan
     from conceptlab.report.table import Table
@@ -138,14 +136,6 @@ CONEM_TERMS = {
     "Label names": "The same, with the label's name as the prompt.",
     "TF-IDF": "Logistic regression on words and word pairs.",
 }
-_SOURCES = {
-    "wordnet": "WordNet",
-    "rerank": "WordNet, reranked in context",
-    "random": "random words, as a control",
-    "shuffled": "other targets' substitutes, as a control",
-    "file": "a file",
-    "llm": "a chat model",
-}
 
 
 def describe_column(name: str) -> tuple[str, str]:
@@ -160,25 +150,13 @@ def describe_column(name: str) -> tuple[str, str]:
     return name, ""
 
 
-def describe_variant(variant: Variant, plan: Plan) -> str:
-    if variant.objective == "ntp":
-        return "Next-token prediction (NTP), the baseline."
-    sets = f"Sets: {describe_source(variant.source or '', plan)}."
-    if variant.objective == "augment":
-        return f"NTP on copies of each sentence with a substitute in a word's place. {sets}"
-    pooled = "summed probability" if variant.kind == "log_sum" else "mean log-probability"
-    details = [
-        variant.mass_threshold and f", up to {variant.mass_threshold:g}",
-        variant.concept_weight < 1 and f", with weight {variant.concept_weight:g}",
-        not variant.other_tokens and ", without NTP on the other tokens",
-    ]
-    text = "".join(each for each in details if isinstance(each, str))
-    return f"Next-concept prediction (NCP): raises the {pooled} of a word's set{text}. {sets}"
+def describe_variant(name: str, plan: Plan) -> str:
+    text, source = plan.variant_descriptions[name], plan.variants[name].source
+    return f"{text} Sets: {source}." if source else text
 
 
-def describe_source(name: str, plan: Plan) -> str:
-    kind, relation = plan.source_kinds.get(name, ("", ""))
-    return ("hypernyms from " if relation == "hypernyms" else "") + _SOURCES.get(kind, name)
+def iter_source_terms(plan: Plan) -> Iterator[tuple[str, str]]:
+    return ((name, f"Concept sets. {text}") for name, text in plan.source_descriptions.items())
 
 
 def iter_terms(table: Table, plan: Plan) -> Iterator[tuple[str, str]]:
@@ -188,10 +166,10 @@ def iter_terms(table: Table, plan: Plan) -> Iterator[tuple[str, str]]:
         header, definition = describe_column(name)
         if definition:
             yield header if header == name else f"{header} ({name})", definition
-    if "variant" in frame or "best_variant" in frame:
-        yield from ((n, describe_variant(v, plan)) for n, v in plan.variants.items())
-    if "source" in frame or any(name.startswith("ncp_ppl_") for name in frame):
-        yield from ((n, f"Concept sets: {describe_source(n, plan)}.") for n in plan.source_kinds)
+    if has_variants := "variant" in frame or "best_variant" in frame:
+        yield from ((name, describe_variant(name, plan)) for name in plan.variants)
+    if has_variants or "source" in frame:
+        yield from iter_source_terms(plan)
     if table.name in ("conem", "conem_recipes", "conem_words"):
         yield from CONEM_TERMS.items()
         yield from ((name, _describe_recipe(recipe)) for name, recipe in plan.recipes.items())

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,13 @@ import pandas as pd
 import yaml
 
 from conceptlab.config.report import ReportConfig
-from conceptlab.pipeline.paths import FIGURE_FORMATS, TABLE_FORMATS, list_figures
-from conceptlab.report import (
-    browser,
-    conem,
-    downstream,
-    evidence,
-    figures,
-    glossary,
-    inputs,
-    metrics,
-    next_words,
-    perplexity,
-    probes,
-    verdict,
+from conceptlab.pipeline.paths import (
+    FIGURE_FORMATS,
+    TABLE_FORMATS,
+    list_figures,
+    list_table_modules,
 )
+from conceptlab.report import browser, figures, glossary, metrics, verdict
 from conceptlab.report.backends import describe_mixed_backends
 from conceptlab.report.comparison import compare_variants
 from conceptlab.report.results import Plan, Results
@@ -36,11 +29,6 @@ EXAMPLES_PER_DOMAIN = 4
 MEDIA_TYPES = {
     **{"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "yaml": "text/yaml"},
     **{"pdf": "application/pdf", "svg": "image/svg+xml"},
-}
-TABLE_MODULES = {
-    "ncp": (metrics, perplexity, next_words, downstream, inputs, evidence),
-    "conem": (conem,),
-    "probes": (probes,),
 }
 
 
@@ -58,7 +46,10 @@ class Report:
             self.figures = [*map(summary.plot_figure, ("verdict", "sweep"))]
         else:
             for part in plan.parts:
-                modules = TABLE_MODULES[part]
+                # The verdict's tables follow below, from the comparisons that the page shows.
+                modules = [
+                    m for m in map(import_module, list_table_modules([part])) if m is not verdict
+                ]
                 by_part[part] = [t for each in modules for t in each.build_tables(plan, results)]
             names = [name for part in plan.parts for name in list_figures(part, bool(plan.tasks))]
             self.figures = [figures.plot_figure(n, plan, results) for n in names if n != "verdict"]
