@@ -23,7 +23,6 @@ from conceptlab.pipeline.paths import (
 from conceptlab.pipeline.snakemake.rules import RESTORE_PREFIX, list_stage_rules
 from conceptlab.pipeline.configuration import get_working_directory
 from conceptlab.pipeline.workflow import Pipeline
-from conceptlab.pipeline.environments import get_conda_environment
 
 start_directory = Path.cwd()
 expand = partial(expand, allow_missing=True)  # keeps a sweep's {point}

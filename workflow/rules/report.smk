@@ -122,7 +122,7 @@ rule tabulate_inputs:
         + expand(paths.task_counts, task=grid.tasks),
         combined=combined_sentences,
     output:
-        **paths.get_tables("concept_sets", "substitute_weight", "dropped"),
+        **paths.get_tables("concept_sets", "substitute_weight", "dropped", "rejected"),
     log:
         paths.get_log("tabulate_inputs"),
     localrule: True
