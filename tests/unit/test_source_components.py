@@ -10,9 +10,11 @@ import pytest
 import conceptlab
 from conceptlab.config.concepts import ControlSource
 from conceptlab.config.sweep import expand_sweep
+from conceptlab.config.training import Variant
 from conceptlab.errors import InputError
 from conceptlab.files import write_json
 from conceptlab.pipeline.stage import load_script
+from conceptlab.report.inputs import compute_substitute_fraction
 from conceptlab.report.rejected import build_rejected_table, count_dropped_targets, read_rejections
 from conceptlab.report.results import Results
 from helpers.configs import load_preset
@@ -94,6 +96,17 @@ def test_every_substitute_is_kept_or_counted(use_filter):
     sets = conceptlab.concept_sets(targets, lambda _: proposals, filter=use_filter, max_members=3)
     dropped_count = sum(record["dropped"] for record in sets.attrs["rejected"])
     assert sum(len(each) - 1 for each in sets.members) + dropped_count == sum(map(len, proposals))
+
+
+def test_the_reported_weight_on_substitutes_follows_the_weights():
+    members, weights = [["a", "b"], ["c", "d", "e"], None], [[3.0, 1.0], None, None]
+    sets = pd.DataFrame({"sentence": "s", "members": members, "weights": weights})
+    loss, augment = (
+        Variant(objective="concept_loss", concept_weight=0.5),
+        Variant(objective="augment"),
+    )
+    assert compute_substitute_fraction(sets, loss) == pytest.approx(0.5 * (1 / 4 + 2 / 3) / 2)
+    assert compute_substitute_fraction(sets, augment) == pytest.approx((0.5 / 5 + 2 / 5) / 2)
 
 
 def test_the_example_counts_only_training_text():

@@ -195,7 +195,8 @@ class Study(BaseConfig):
     def list_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
         """Return the config key, component and settings of each entry that a job calls."""
         used = [*self.scored_sources, *self.judged_sources]
-        components = []
+        variants = ((name, self.catalog.variants[name]) for name in self.variants)
+        components = [(f"catalog.variants.{n}", v.component, v.settings) for n, v in variants]
         for name in sorted({*used, *map(self.resolve_origin, used)}):
             source = self.catalog.sources[name]
             settings = source.settings | source.resolve_files(self.resolve_data_path)
@@ -284,8 +285,8 @@ class Study(BaseConfig):
         ]
         for name, variant in catalog.variants.items():
             key = f"catalog.variants.{name}.source"
-            if (variant.objective == "ntp") != (variant.source is None):
-                errors.append(f"{key}: every objective but `ntp` needs one, and `ntp` has none.")
+            if error := variant.check_source():
+                errors.append(f"{key}: {error}")
             elif variant.source:
                 errors += _check_known(key, [variant.source], [*self.roles, *catalog.sources])
         if self.post_training.full_weights and self.quantization != "none":

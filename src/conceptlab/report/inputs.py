@@ -14,14 +14,20 @@ from conceptlab.report.table import Table
 
 def compute_substitute_fraction(sets: pd.DataFrame, variant: Variant) -> float:
     """Return the mean fraction of a target's weight that `variant` puts on substitutes."""
-    if variant.kind == "log_sum":
-        return math.nan  # the model itself decides
+    is_known = variant.objective in ("augment", "concept_loss")
+    if not is_known or variant.settings.get("kind") == "log_sum":
+        return math.nan  # under the log-sum loss, the model itself decides
     usable = sets[sets.members.notna()]
     sizes = usable.members.map(len)
+    substitutes = sizes - 1.0  # in units of a set's mean weight
+    if "weights" in usable:
+        weighted = usable.weights.dropna()
+        fractions = pd.Series([1 - w[0] / sum(w) for w in weighted], weighted.index, float)
+        substitutes = (fractions * sizes).fillna(substitutes)
     if variant.objective == "augment":
         copies = sizes.groupby(usable.sentence).transform("sum")
-        return float(((sizes - 1) / copies).mean())
-    return float((variant.concept_weight * (sizes - 1) / sizes).mean())
+        return float((substitutes / copies).mean())
+    return float((float(variant.settings.get("concept_weight", 1)) * substitutes / sizes).mean())
 
 
 def _read_counts(results: Results) -> pd.DataFrame:
@@ -54,7 +60,7 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
                     "mean_size": float(sizes.mean()),
                 }
         for name, variant in plan.variants.items():
-            fraction = math.nan if variant.source else 0.0
+            fraction = 0.0 if variant.objective == "ntp" else math.nan
             if (variant.source, domain) in groups:
                 training = groups[variant.source, domain].query("split == 'train'")
                 fraction = compute_substitute_fraction(training, variant)
