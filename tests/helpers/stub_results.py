@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from conceptlab.cli.planning import plan_workflow
 from conceptlab.files import hash_file
 from conceptlab.store.artifacts import write_view
+from conceptlab.store.provenance import Provenance
 
 LARGE_FILE_BYTES = 1_100_000  # above the size from which digests are cached
 
@@ -35,5 +36,5 @@ with plan_workflow(sys.argv[1:]) as (_, planner):
                 },
                 **({"model": {"revision": "1"}} if job.model_job else {}),
             }
-            entry = planner.store.commit(staged, provenance, lambda entry: False)
+            entry = planner.store.commit(staged, Provenance(**provenance), lambda entry: False)
         write_view(entry, Path(job.first_output).parent)

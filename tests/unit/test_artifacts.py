@@ -17,6 +17,7 @@ from conceptlab.store import code, digests
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.digests import DigestCache
 from conceptlab.store.garbage import delete_garbage, find_garbage
+from conceptlab.store.provenance import Provenance
 from helpers.studies import append_text
 
 
@@ -77,7 +78,7 @@ def commit_text(store, text, can_reuse=lambda entry: True):
             "outputs": ["out.txt"],
             "output_digests": {"out.txt": hash_file(staged / "out.txt")},
         }
-        return store.commit(staged, provenance, can_reuse)
+        return store.commit(staged, Provenance(**provenance), can_reuse)
 
 
 def test_concurrent_commits_agree_on_one_entry(tmp_path):

@@ -20,7 +20,7 @@ def run_with_divergence_check(
     job: "Job", run: Callable[[], None], upstream: Iterable[Result]
 ) -> None:
     """Call `run`, unless a model in `upstream` has diverged. A sweep's job records a divergence."""
-    message = next(filter(None, (each.provenance.get("diverged") for each in upstream)), None)
+    message = next(filter(None, (each.provenance.diverged for each in upstream)), None)
     if not message:
         try:
             return run()
@@ -39,7 +39,7 @@ def run_with_divergence_check(
 
 def check_entry_divergence(request: JobRequest, entry: Result) -> None:
     """Outside a sweep, raise the error that running the job of `entry` would raise."""
-    if (message := entry.provenance.get("diverged")) and not _is_sweep_job(request):
+    if (message := entry.provenance.diverged) and not _is_sweep_job(request):
         raise DivergenceError(message)
 
 

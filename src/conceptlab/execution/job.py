@@ -22,7 +22,7 @@ from conceptlab.pipeline.stage import MODEL_INPUT, load_script
 from conceptlab.store.artifacts import ArtifactStore, write_view
 from conceptlab.store.code import SourceFile
 from conceptlab.store.libraries import get_minor_version, query_version, read_version
-from conceptlab.store.provenance import FORMAT_VERSION, Result, merge_earlier_code
+from conceptlab.store.provenance import FORMAT_VERSION, Provenance, Result, merge_earlier_code
 from conceptlab.store.resume import CHECKPOINT_DIRECTORY, get_resume_directory, request_verifier
 
 RECORDED_PACKAGES = (
@@ -124,7 +124,9 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
     start_time = time.monotonic()
     with store.create_staging_directory() as staged:
         job = Job(request, staged, resume_directory, thread_count)
-        job.earlier_code = merge_earlier_code([view.provenance for view in upstream.values()])
+        job.earlier_code = merge_earlier_code(
+            view.provenance.earlier_code for view in upstream.values()
+        )
         # Every checkpoint is verified before it is saved, so all stay valid after a failure.
         token = request_verifier.set(verify_request)
         try:
@@ -142,14 +144,14 @@ def execute_request(request: JobRequest, thread_count: int, rank: int = 0) -> No
             _verify_libraries(request)
         if rank:
             return
-        provenance = _build_provenance(job, inputs) | {
+        record = _build_provenance(job, inputs) | {
             **({"model": model} if model else {}),
             "result_version": script.Config.result_version,
             "threads": thread_count,
             "processes": request.process_count,
             "seconds": round(time.monotonic() - start_time, 2),
         }
-        entry = store.commit(staged, provenance, can_reuse)
+        entry = store.commit(staged, Provenance.model_validate(record), can_reuse)
     write_view(entry, request.first_output.parent)
     shutil.rmtree(resume_directory, ignore_errors=True)
 
@@ -199,7 +201,7 @@ def _list_file_digests(request: JobRequest) -> list[tuple[str, str]]:
     ]
 
 
-def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
+def _build_provenance(job: Job, inputs: dict[str, str | None]) -> dict[str, Any]:
     request = job.request
     names = [Path(path).name for paths in request.outputs.values() for path in paths]
     model_digests = {
@@ -222,7 +224,7 @@ def _build_provenance(job: Job, inputs: dict[str, str]) -> dict[str, Any]:
         "libraries": sorted(request.libraries),
         "earlier_code": job.earlier_code,
         "dtype": request.dtype,
-        "inputs": model_digests | inputs | dict(_list_file_digests(request)),
+        "inputs": {**model_digests, **inputs, **dict(_list_file_digests(request))},
         "file_digests": request.file_digests,
         **job.notes,
         "packages": {

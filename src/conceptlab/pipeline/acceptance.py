@@ -12,7 +12,7 @@ from conceptlab.pipeline.planner import PlannedJob, Planner, compute_key
 from conceptlab.store.accepted import write_accepted_keys
 from conceptlab.store.artifacts import write_view
 from conceptlab.store.libraries import get_minor_version
-from conceptlab.store.provenance import FORMAT_VERSION, Result, merge_earlier_code
+from conceptlab.store.provenance import FORMAT_VERSION, Provenance, Result, merge_earlier_code
 
 
 def find_acceptable_results(
@@ -36,7 +36,7 @@ def find_acceptable_results(
             if (
                 _has_settings(job, result)
                 and _has_files(job, result)
-                and (job.point.name or "diverged" not in result.provenance)
+                and (job.point.name or result.provenance.diverged is None)
                 and planner.has_inputs(
                     job, result, lambda other: other.result or results.get(other)
                 )
@@ -56,20 +56,20 @@ def accept_results(planner: Planner, results: dict[PlannedJob, Result]) -> None:
     store.import_views(study_directory)
     for job, result in results.items():  # each after those that it depends on
         old = result.provenance
-        is_equivalent = old["code"] == job.code and not _list_changed_libraries(job, result)
+        is_equivalent = old.code == job.code and not _list_changed_libraries(job, result)
         own = [] if is_equivalent else [describe_code(job, result)]
-        upstream = [each.result.provenance for each in job.upstream if each.result]
+        upstream = [each.result.provenance.earlier_code for each in job.upstream if each.result]
         job.planned_key = compute_key(job)
         job.key = hash_json([job.planned_key, own, result.output_digests])
-        provenance = old | {
+        record = old.to_record() | {
             "format_version": FORMAT_VERSION,
             "key": job.key,
             "file_digests": job.file_digests,
             "libraries": sorted(job.libraries),
-            "earlier_code": merge_earlier_code([{"earlier_code": own}, *upstream]),
+            "earlier_code": merge_earlier_code([own, *upstream]),
             "accepted": {"code": job.code, "time": datetime.now(UTC).isoformat(timespec="seconds")},
         }
-        job.result = store.add_copy(result, provenance)
+        job.result = store.add_copy(result, Provenance.model_validate(record))
         planner.accepted_keys[job.planned_key] = job.key
     write_accepted_keys(study_directory, planner.accepted_keys)
     for job in results:
@@ -97,12 +97,12 @@ def report_acceptable_results(planner: Planner, jobs: Sequence[PlannedJob]) -> N
 def describe_code(job: PlannedJob, result: Result) -> str:
     """Name the code that made `result`, and its libraries that differ from those of `job`."""
     provenance = result.provenance
-    code = f"conceptlab {provenance['packages']['conceptlab']}, code {provenance['code'][:12]}"
-    return ", ".join([f"{provenance['rule']}: {code}", *_list_changed_libraries(job, result)])
+    code = f"conceptlab {provenance.packages['conceptlab']}, code {provenance.code[:12]}"
+    return ", ".join([f"{provenance.rule}: {code}", *_list_changed_libraries(job, result)])
 
 
 def _list_changed_libraries(job: PlannedJob, result: Result) -> list[str]:
-    versions = result.provenance["packages"]
+    versions = result.provenance.packages
     return [
         f"{name} {versions[name]}"
         for name, planned in job.libraries.items()
@@ -111,22 +111,22 @@ def _list_changed_libraries(job: PlannedJob, result: Result) -> list[str]:
 
 
 def _get_finish_time(result: Result) -> str:
-    return str(result.provenance["finished"])
+    return result.provenance.finished
 
 
 def _has_settings(job: PlannedJob, result: Result) -> bool:
     provenance, has_files = result.provenance, any(job.files.values())
     try:
-        config = type(job.config).model_validate(provenance["settings"])
+        config = type(job.config).model_validate(provenance.settings)
     except ValidationError:
         return False
     # Format 1 cannot tell a job that only read the tokenizer from one that ran the model.
-    has_dtype = not job.dtype or provenance["dtype"] in (job.dtype, None)
+    has_dtype = not job.dtype or provenance.dtype in (job.dtype, None)
     return (
         has_dtype
-        and provenance.get("result_version", 1) == job.config.result_version
-        and provenance["wildcards"] == job.definition.wildcards
-        and provenance["outputs"] == [Path(path).name for path in job.definition.output_paths]
+        and provenance.result_version == job.config.result_version
+        and provenance.wildcards == job.definition.wildcards
+        and provenance.outputs == [Path(path).name for path in job.definition.output_paths]
         and config.get_key_settings(has_files) == job.config.get_key_settings(has_files)
     )
 
@@ -140,8 +140,8 @@ def _has_files(job: PlannedJob, result: Result) -> bool:
         for path, digest in zip(paths, job.file_digests[name], strict=True)
     }
     # The upstream artifacts come first.
-    recorded = _describe_files([*provenance["inputs"].items()][len(job.producers) :])
-    if provenance.get("file_digests", job.file_digests) != job.file_digests:
+    recorded = _describe_files([*provenance.inputs.items()][len(job.producers) :])
+    if provenance.file_digests not in (None, job.file_digests):
         return False
     if "model" in job.files:  # format 1 also counted unrelated files beside a model
         return set(_describe_files(planned.items())) <= set(recorded)

@@ -68,7 +68,7 @@ class CostModel:
         }
         self._finished: dict[Stage, list[PlannedJob]] = defaultdict(list)
         for job in planner.jobs:
-            if job.result and "diverged" not in job.result.provenance:
+            if job.result and job.result.provenance.diverged is None:
                 self._finished[_get_stage(job)].append(job)
         for method in (
             "estimate_cost",
@@ -148,11 +148,12 @@ class CostModel:
         jobs = self._finished[stage]
         results = [job.result for job in jobs if job.result]
         records = [result.provenance for result in results]
+        seconds = [r.seconds if r.model_seconds is None else r.model_seconds for r in records]
         files = [results[0].directory / name for name in results[0].output_digests]
         return (
-            fmean(record.get("model_seconds", record["seconds"]) for record in records),
+            fmean(seconds),
             fmean(map(self._estimate_tokens, jobs)),
-            max(r["seconds"] - r.get("model_seconds", r["seconds"]) for r in records),
+            max(record.seconds - each for record, each in zip(records, seconds, strict=True)),
             sum(path.stat().st_size for path in files),
         )
 
@@ -164,7 +165,7 @@ class CostModel:
         )
         for upstream in job.upstream:
             if upstream.result:
-                data = data._replace(**upstream.result.provenance.get("statistics", {}))
+                data = data._replace(**upstream.result.provenance.statistics)
         return job.config.estimate_tokens(data)
 
     def _get_site_tflops(self, billions: float) -> float | None:
@@ -178,10 +179,10 @@ class CostModel:
             recent = sorted(paths, key=lambda path: path.stat().st_mtime)[-SAMPLED_ENTRIES:]
             records = [entry.provenance for entry in map(store.read_entry, recent) if entry]
             if rates := [
-                record["throughput"]["tflops_per_second"]
+                record.throughput["tflops_per_second"]
                 for record in records
-                if 0.5 <= record.get("billions", 0) / billions <= 2
-                and record["dtype"] == self._planner.dtype
+                if 0.5 <= (record.billions or 0) / billions <= 2
+                and record.dtype == self._planner.dtype
             ]:
                 return float(median(rates))
         return None
@@ -198,7 +199,7 @@ class CostModel:
             cause = "its config.json gives no sizes" if config else cause
         except (OSError, ValueError, InputError) as error:
             cause = str(error).partition(". Check")[0]
-        if download_job.result and (billions := download_job.result.provenance["billions"]):
+        if download_job.result and (billions := download_job.result.provenance.billions):
             return ModelSize(billions, ModelShape.from_billions(billions))
         billions = model.parse_size_billions()
         size = f"taken from its name, {billions:g} billion parameters" if billions else "unknown"

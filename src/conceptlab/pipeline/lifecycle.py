@@ -57,7 +57,7 @@ def store_and_prune_views(pipeline: Pipeline) -> None:
         root,
         planner.jobs,
         pipeline.rule_index.list_view_directories,
-        lambda view: view.provenance["wildcards"].get("task") in blocked_tasks,
+        lambda view: view.provenance.wildcards.get("task") in blocked_tasks,
     )
     print(summary.describe(), end="", file=sys.stderr)
 

@@ -102,8 +102,8 @@ class PlannedJob:
     def earlier_code(self) -> list[str]:
         """The accepted code behind this job's result, or else behind its inputs."""
         if self.result:
-            return merge_earlier_code([self.result.provenance])
-        return merge_earlier_code([{"earlier_code": job.earlier_code} for job in self.upstream])
+            return merge_earlier_code([self.result.provenance.earlier_code])
+        return merge_earlier_code(job.earlier_code for job in self.upstream)
 
 
 class Planner:
@@ -153,7 +153,7 @@ class Planner:
                 if name == MODEL_INPUT:
                     revision = _read_revision(source.directory / file_name, source.key)
                 else:
-                    inputs[path[prefix:]] = source.provenance["output_digests"][file_name]
+                    inputs[path[prefix:]] = source.provenance.output_digests[file_name]
         return result.has_inputs(inputs, revision)
 
     def _plan_job(self, definition: JobDefinition) -> PlannedJob:

@@ -7,20 +7,20 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from conceptlab.pipeline.paths import REPLY_CACHE_DIRECTORY, get_live_directory
 from conceptlab.pipeline.planner import PlannedJob
 from conceptlab.store.artifacts import ArtifactStore
 from conceptlab.store.garbage import RUNS_DIRECTORY
-from conceptlab.store.provenance import Result, get_provenance_path
+from conceptlab.store.provenance import Provenance, Result, get_provenance_path
 from conceptlab.store.resume import RESUME_DIRECTORY
 from conceptlab.training.tracking import METRICS_FILE
 
 MODIFIED_DIRECTORY = "modified"
 RESTORE_LOG_SUFFIX = ".restore.log"
 _SKIPPED_DIRECTORIES = (RUNS_DIRECTORY, RESUME_DIRECTORY, REPLY_CACHE_DIRECTORY)
-Locator = Callable[[dict[str, Any]], Iterable[Path]]
+Locator = Callable[[Provenance], Iterable[Path]]
 """Returns the directories in which a run writes the result with this provenance."""
 
 
@@ -55,7 +55,7 @@ def remove_unplanned_views(
     if not paths:
         return PruningSummary(0, [])
 
-    def locate_in_point(provenance: dict[str, Any]) -> list[Path]:
+    def locate_in_point(provenance: Provenance) -> list[Path]:
         return [_strip_point(directory, study_directory) for directory in locate(provenance)]
 
     entries = filter(None, map(store.read_entry, store.list_entry_paths()))
@@ -115,8 +115,8 @@ def _index_entries(
     by_name, provenance_names = defaultdict(list), set()
     for entry in entries:
         for directory in locate(entry.provenance):
-            provenance_names.add(get_provenance_path(directory / entry.provenance["outputs"][0]))
-            for name in entry.provenance["outputs"]:
+            provenance_names.add(get_provenance_path(directory / entry.provenance.outputs[0]))
+            for name in entry.provenance.outputs:
                 by_name[directory / name].append(entry)
     return by_name, provenance_names
 

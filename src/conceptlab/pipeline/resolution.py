@@ -33,7 +33,7 @@ def select_dtype(study: Study, study_directory: Path, is_cluster: bool) -> str:
         for name in ("perplexity", "untuned", "conem/runs", "adapters", "fine_tuned"):
             for path in study_directory.glob(f"{prefix}{name}/**/*{PROVENANCE_SUFFIX}"):
                 if view := read_result(path, digests):
-                    return str(view.provenance["dtype"] or "float32")
+                    return view.provenance.dtype or "float32"
     return "float32"
 
 

@@ -52,7 +52,7 @@ def count_by_rule(states: States) -> list[list[str]]:
     rows = [["rule", *SYMBOLS, "time used"]]
     for rule, jobs in (*groups.items(), ("total", [*states])):
         counts = Counter(states[job] for job in jobs)
-        seconds = sum(job.result.provenance["seconds"] for job in jobs if job.result)
+        seconds = sum(job.result.provenance.seconds for job in jobs if job.result)
         cells = [str(counts[state] or "") for state in SYMBOLS]
         rows.append([rule, *cells, str(timedelta(seconds=round(seconds)))])
     return rows

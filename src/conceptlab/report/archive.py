@@ -59,8 +59,8 @@ def write_archive(planner: Planner, path: Path, with_adapters: bool) -> str:
     records, versions = {}, dict[str, list[str]]()
     for job in jobs:
         assert job.result
-        records[get_provenance_path(get_name(job.first_output))] = job.result.provenance
-        for package, version in job.result.provenance["packages"].items():
+        records[get_provenance_path(get_name(job.first_output))] = job.result.provenance.to_record()
+        for package, version in job.result.provenance.packages.items():
             versions[package] = sorted({version, *versions.get(package, [])})
         for name in map(get_name, job.definition.output_paths):
             is_omitted = job.rule in OMITTED_RULES and name.name != "counts.json"

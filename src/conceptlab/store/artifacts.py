@@ -10,13 +10,18 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from conceptlab.files import flush_to_disk, write_atomically, write_json
 from conceptlab.store.digests import DigestCache
 from conceptlab.store.migration import find_corrupt_keys
-from conceptlab.store.provenance import PROVENANCE_SUFFIX, Result, get_provenance_path, read_result
+from conceptlab.store.provenance import (
+    PROVENANCE_SUFFIX,
+    Provenance,
+    Result,
+    get_provenance_path,
+    read_result,
+)
 
 STORE_NAME = ".store"  # No study's name starts with a dot.
 ENTRY_PROVENANCE = "provenance.json"
@@ -67,16 +72,16 @@ class ArtifactStore:
             shutil.rmtree(directory, ignore_errors=True)
 
     def commit(
-        self, staged: Path, provenance: dict[str, Any], can_reuse: Callable[[Result], bool]
+        self, staged: Path, provenance: Provenance, can_reuse: Callable[[Result], bool]
     ) -> Result:
         """Make `staged` the entry of its key, unless that is intact and `can_reuse` accepts it.
 
         Any other entry of that key is renamed, and stays until it is garbage-collected.
         """
-        for name in provenance["outputs"]:
+        for name in provenance.outputs:
             flush_to_disk(staged / name)
-        write_json(staged / ENTRY_PROVENANCE, provenance)
-        path = self.get_entry_path(provenance["rule"], provenance["wildcards"], provenance["key"])
+        write_json(staged / ENTRY_PROVENANCE, provenance.to_record())
+        path = self.get_entry_path(provenance.rule, provenance.wildcards, provenance.key)
         path.parent.mkdir(parents=True, exist_ok=True)
         while True:
             try:
@@ -90,12 +95,12 @@ class ArtifactStore:
             with suppress(FileNotFoundError):
                 path.rename(path.with_name(f"{path.name}.superseded-{uuid4().hex[:8]}"))
 
-    def add_copy(self, result: Result, provenance: dict[str, Any]) -> Result:
+    def add_copy(self, result: Result, provenance: Provenance) -> Result:
         """Commit the files of `result` as the entry that `provenance` names."""
         is_entry = result.directory.is_relative_to(self.directory)
         copy_file = _link_or_copy if is_entry else shutil.copyfile
         with self.create_staging_directory() as staged:
-            for name in provenance["outputs"]:
+            for name in provenance.outputs:
                 copy_file(result.directory / name, staged / name)
             return self.commit(staged, provenance, lambda entry: entry.provenance == provenance)
 
@@ -107,11 +112,11 @@ class ArtifactStore:
         count = 0
         for view in self.list_views(study_directory):
             provenance = view.provenance
-            for name in provenance["outputs"]:
+            for name in provenance.outputs:
                 with suppress(FileNotFoundError):
                     if (file := view.directory / name).lstat().st_nlink > 1:
                         _replace_with_copy(file, file)
-            path = self.get_entry_path(provenance["rule"], provenance["wildcards"], view.key)
+            path = self.get_entry_path(provenance.rule, provenance.wildcards, view.key)
             entry = self.read_entry(path)
             if not (entry and entry.is_intact(self.digests)) and view.is_intact(self.digests):
                 self.add_copy(view, provenance)
@@ -124,10 +129,10 @@ def write_view(entry: Result, directory: Path) -> None:
 
     A link would pass a write to the view on to the entry, and to every other study's view.
     """
-    names = entry.provenance["outputs"]
+    names = entry.provenance.outputs
     for name in names:
         _replace_with_copy(entry.directory / name, directory / name)
-    write_json(get_provenance_path(directory / names[0]), entry.provenance)
+    write_json(get_provenance_path(directory / names[0]), entry.provenance.to_record())
 
 
 def _replace_with_copy(source: Path, target: Path) -> None:

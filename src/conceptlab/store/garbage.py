@@ -30,7 +30,7 @@ def find_garbage(store: ArtifactStore, planned_entries: Collection[Path]) -> lis
     for study in (path for path in results_directory.glob("[!.]*") if path.is_dir()):
         for view in store.list_views(study):
             provenance = view.provenance
-            used.add(store.get_entry_path(provenance["rule"], provenance["wildcards"], view.key))
+            used.add(store.get_entry_path(provenance.rule, provenance.wildcards, view.key))
         for run in study.glob(f"{RUNS_DIRECTORY}/*"):
             leftovers.append(run)
             if not _is_abandoned(run):

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conceptlab.files import hash_json
 from conceptlab.store.digests import DigestCache
+
+if TYPE_CHECKING:
+    from conceptlab.store.provenance import Provenance
 
 # A local model's revision was the hash of these files.
 FORMAT_1_MODEL_FILES = ["*.json", "model*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
@@ -24,19 +27,19 @@ def upgrade_format_1(
     }
 
 
-def find_corrupt_keys(views: Iterable[tuple[Path, dict[str, Any]]]) -> Iterator[str]:
+def find_corrupt_keys(views: Iterable[tuple[Path, Provenance]]) -> Iterator[str]:
     """Yield the keys of format-1 results that differ from what a later job recorded as its input.
 
     `views` are provenance records, each with its directory relative to the study's.
     """
-    old_views = [view for view in views if view[1]["format_version"] == 1]
+    old_views = [view for view in views if view[1].format_version == 1]
     outputs = {
         str(directory / name): (digest, provenance)
         for directory, provenance in old_views
-        for name, digest in provenance["output_digests"].items()
+        for name, digest in provenance.output_digests.items()
     }
     for _, consumer in old_views:
-        for path in consumer["inputs"].keys() & outputs.keys():
+        for path in consumer.inputs.keys() & outputs.keys():
             digest, producer = outputs[path]
-            if digest != consumer["inputs"][path] and producer["finished"] <= consumer["finished"]:
-                yield producer["key"]
+            if digest != consumer.inputs[path] and producer.finished <= consumer.finished:
+                yield producer.key

@@ -15,6 +15,7 @@ from snakemake.iocontainers import Wildcards
 
 from conceptlab.pipeline.paths import POINT_WILDCARD
 from conceptlab.pipeline.planner import JobDefinition, Planner
+from conceptlab.store.provenance import Provenance
 
 RESTORE_PREFIX = "restore_"
 
@@ -69,15 +70,15 @@ class RuleIndex:
         """Call this when an input function would return other paths than before."""
         self._expansions.clear()
 
-    def list_view_directories(self, provenance: dict[str, Any]) -> set[Path]:
+    def list_view_directories(self, provenance: Provenance) -> set[Path]:
         """Return where a run writes the result of `provenance`, at the sweep point `{point}`.
 
         If this config lacks the result's rule, every rule with its kind of file stands for it.
         """
-        suffix = Path(provenance["outputs"][0]).suffix
-        own_rule = self._rules.get(provenance["rule"])
+        suffix = Path(provenance.outputs[0]).suffix
+        own_rule = self._rules.get(provenance.rule)
         similar_rules = (rule for rule in self._rules.values() if rule.output[0].endswith(suffix))
-        wildcards = provenance["wildcards"] | {"point": POINT_WILDCARD}
+        wildcards = provenance.wildcards | {"point": POINT_WILDCARD}
         directories = set()
         for rule in [own_rule] if own_rule else similar_rules:
             with suppress(WildcardError):
