@@ -1,12 +1,14 @@
 """Views, checkpoints, locks and library versions, without a workflow."""
 
 import os
+import sys
 from dataclasses import fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from conceptlab.concepts.backends import VLLM_PYTHON_VARIABLE
 from conceptlab.errors import InputError
 from conceptlab.execution.job import StaleRequestError, execute_request
 from conceptlab.files import get_file_format, hash_file
@@ -20,6 +22,7 @@ from conceptlab.store.lock import lock_study
 
 SCRIPT = """
 import os
+import sys
 from conceptlab.pipeline.stage import StageConfig as Config
 from conceptlab.training.checkpoint import CheckpointManager
 
@@ -66,6 +69,22 @@ def test_a_failed_verification_keeps_valid_checkpoints_and_saves_no_other(
 def test_a_job_fails_if_a_library_changed_after_planning(job_request):
     with pytest.raises(StaleRequestError, match=r"numpy, planned at version 0\.1"):
         execute_request(replace(job_request, libraries={"numpy": "0.1"}), 1)
+
+
+def test_a_job_verifies_and_records_the_version_in_vllms_environment(
+    job_request, tmp_path, monkeypatch
+):
+    (tmp_path / "vllm-0.11.2.dist-info").mkdir()
+    (tmp_path / "vllm-0.11.2.dist-info/METADATA").write_text("Name: vllm\nVersion: 0.11.2\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # only a child process reads it
+    monkeypatch.setenv(VLLM_PYTHON_VARIABLE, "")
+    request = replace(job_request, vllm_python=sys.executable)
+    with pytest.raises(StaleRequestError, match=r"vllm, planned at version 0\.36"):
+        execute_request(replace(request, libraries={"vllm": "0.36"}), 1)
+    execute_request(replace(request, libraries={"vllm": "0.11"}), 1)
+    view = ArtifactStore(tmp_path / "results").read_view(request.first_output)
+    assert view.provenance.packages["vllm"] == "0.11.2"
+    assert os.environ[VLLM_PYTHON_VARIABLE] == sys.executable
 
 
 def test_a_write_to_a_view_changes_no_entry_and_no_other_study(job_request, tmp_path):
