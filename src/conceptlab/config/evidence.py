@@ -85,7 +85,7 @@ class Verdict(BaseConfig):
         """Return an error for each unknown name, and each key of `catalog` that is built in."""
         known = [*BUILT_IN_METRICS, *catalog]
         return [
-            f"verdict.{key}: {name!r} is not allowed. {suggest_choices(name, known)}"
+            f"verdict.{key}: {name!r} is unknown. {suggest_choices(name, known)}"
             for key in ("metrics", "effect_sizes")
             for name in getattr(self, key)
             if name not in known

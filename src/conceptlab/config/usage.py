@@ -52,8 +52,6 @@ def explain_unused_setting(study: Study, path: tuple[str, ...]) -> str | None:
 def _list_read_entries(study: Study, section: str) -> list[str]:
     if section != "sources":
         return list_catalog_names(study)[section]
-    # A role that no variant uses matters only if its files limit the sentences.
-    sources = study.catalog.sources
+    # A role that no variant uses matters only if it decides the sentences or the targets.
     used = [*study.scored_sources, *study.judged_sources]
-    covering = [n for n in sources if any(sources[n] is each for each in study.covering_files)]
-    return [*used, *map(study.resolve_origin, used), *covering]
+    return [*used, *map(study.resolve_origin, used), *study.target_sources]
