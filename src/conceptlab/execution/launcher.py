@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from conceptlab.components.loading import locate_user_errors
 from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, list_visible_gpus
 from conceptlab.errors import InputError
 from conceptlab.execution import ranks, worker
@@ -115,7 +116,8 @@ def _run_job(message: tuple[str, int], rank: int = 0) -> worker.Outcome:
     with capture_job_output(" ".join([request.rule, *request.wildcards.values()])) as log:
         log.setLevel(logging.WARNING if rank else logging.INFO)
         try:
-            execute_request(request, message[1], rank)
+            with locate_user_errors():
+                execute_request(request, message[1], rank)
         except InputError as error:
             log.error("Error: %s", error)
             # After a stale request, the worker may hold changed code or weights.
