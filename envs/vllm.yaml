@@ -1,4 +1,4 @@
-# vLLM pins its own torch. Without `--sdm conda`, the workflow installs this list with pip.
+# vLLM pins its own torch. The workflow installs this list with pip, into an environment of its own.
 channels:
   - conda-forge
 dependencies:
@@ -6,5 +6,3 @@ dependencies:
   - pip
   - pip:
       - vllm==0.36.0
-      - pandas
-      - pyarrow

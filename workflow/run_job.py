@@ -16,5 +16,5 @@ def main() -> int:
     return launcher.main([sys.executable, *sys.argv[:2]], sys.argv[2:])
 
 
-if __name__ == "__main__":  # vLLM's workers import this file again
+if __name__ == "__main__":
     sys.exit(main())

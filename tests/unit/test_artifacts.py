@@ -1,4 +1,4 @@
-"""Keys, digests, entries, slots and logs, without a workflow."""
+"""Keys, digests, entries, device claims and logs, without a workflow."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ import pytest
 from conceptlab.cli import app, main
 from conceptlab.cli.planning import build_snakemake_arguments
 from conceptlab.errors import InputError
-from conceptlab.execution.slots import claim_gpus
+from conceptlab.execution.claims import claim_gpus
 from conceptlab.files import hash_file, write_json
 from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.store import code, digests

@@ -21,8 +21,8 @@ from conceptlab.devices import gpus
 from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, check_build_tools
 from conceptlab.errors import InputError
 from conceptlab.execution import launcher
+from conceptlab.execution.claims import get_runtime_directory
 from conceptlab.execution.session import select_nf4_form
-from conceptlab.execution.slots import get_runtime_directory
 from conceptlab.files import write_json
 from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.pipeline import hardware

@@ -11,8 +11,8 @@ class Config(ScoringConfig):
 
 def run(job: Job, config: Config) -> None:
     import pandas as pd
-
     from conceptlab.evaluation.concept_ranking import rank_concepts
+
     from conceptlab.execution.session import ModelSession
 
     pairs = pd.concat(map(pd.read_parquet, job.inputs["distractors"]))

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stderr
-from io import StringIO
 from pathlib import Path
 from textwrap import fill
 from typing import Any, NamedTuple
@@ -46,19 +44,19 @@ def _summarize_errors(name: str, errors: Iterator[str], success: str) -> Check:
 
 
 def parse_snakemake_arguments(arguments: Sequence[str]) -> Any:
-    from snakemake.cli import parse_args
+    from conceptlab.pipeline.snakemake.api import parse_arguments
 
-    with redirect_stderr(StringIO()):  # Snakemake announces its profiles
-        return parse_args(build_snakemake_arguments(arguments))[1]
+    return parse_arguments(build_snakemake_arguments(arguments))
 
 
 def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
     from conceptlab.errors import InputError
-    from conceptlab.pipeline import hardware, slurm
+    from conceptlab.pipeline import hardware
     from conceptlab.pipeline.costs import CostModel
     from conceptlab.pipeline.environments import install_vllm, uses_vllm
-    from conceptlab.pipeline.partitions import check_placement
     from conceptlab.pipeline.resolution import has_gpus
+    from conceptlab.pipeline.snakemake import slurm
+    from conceptlab.pipeline.snakemake.partitions import check_placement
 
     with plan_workflow(arguments) as (pipeline, planner):
         study, jobs = planner.study, [job for job in planner.jobs if not job.result]
@@ -68,7 +66,7 @@ def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
         if placements := slurm.list_profile_placements(parse_snakemake_arguments(arguments)):
             errors = (error for each in sorted(placements) for error in check_placement(*each))
             yield _summarize_errors("partitions", errors, "SLURM knows those of the profile.")
-        if uses_vllm(study) and has_gpus(study, pipeline.is_cluster) and not pipeline.uses_conda:
+        if uses_vllm(study) and has_gpus(study, pipeline.is_cluster):
             try:
                 install_vllm(study)
             except InputError as error:
@@ -76,7 +74,7 @@ def _check_site(arguments: Sequence[str]) -> Iterator[Check]:
 
 
 def _check_node(arguments: Sequence[str]) -> Iterator[Check]:
-    with plan_workflow(["doctor", *arguments]) as (pipeline, planner):
+    with plan_workflow(["doctor", *arguments]) as (_, planner):
         path = Path(planner.jobs[-1].first_output).absolute()
         logs = [Path(job.definition.log).absolute() for job in planner.jobs]
     options = ["doctor", "--forcerun", "check_machine", "--retries", "0", "--quiet", "rules"]
@@ -89,10 +87,7 @@ def _check_node(arguments: Sequence[str]) -> Iterator[Check]:
     if process.returncode:
         yield Check("trial", False, _describe_failure(process.stdout, logs))
     else:
-        # Conda makes vLLM's environment only when a run needs it.
-        yield from describe_diagnosis(
-            read_json(path) | ({"vllm": None} if pipeline.uses_conda else {})
-        )
+        yield from describe_diagnosis(read_json(path))
 
 
 def _describe_failure(output: str, logs: Sequence[Path]) -> str:

@@ -127,7 +127,7 @@ def locate_user_errors() -> Iterator[None]:
             for frame in traceback.extract_tb(error.__traceback__)
             if Path(frame.filename).parent in directories
         ]
-        if not frames or isinstance(error, DivergenceError):
+        if not frames or isinstance(error, DivergenceError | FloatingPointError):
             raise
         frame = frames[-1]
         raise InputError(

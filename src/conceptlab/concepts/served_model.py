@@ -33,7 +33,7 @@ class _Fingerprint(NamedTuple):
     names: list[str]
     """The values of `model` in the server's responses."""
 
-    def matches(self, other: "_Fingerprint") -> bool:
+    def matches(self, other: _Fingerprint) -> bool:
         if self.names and other.names and set(self.names).isdisjoint(other.names):
             return False
         pairs = list(zip(self.replies, other.replies, strict=True))

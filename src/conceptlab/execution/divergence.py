@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def run_with_divergence_check(
-    job: "Job", run: Callable[[], None], upstream: Iterable[Result]
+    job: Job, run: Callable[[], None], upstream: Iterable[Result]
 ) -> None:
     """Call `run`, unless a model in `upstream` has diverged. A sweep's job records a divergence."""
     message = next(filter(None, (each.provenance.diverged for each in upstream)), None)

@@ -11,13 +11,13 @@ from conceptlab.components.loading import locate_user_errors
 from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, list_visible_gpus
 from conceptlab.errors import InputError
 from conceptlab.execution import ranks, worker
-from conceptlab.execution.job import StaleRequestError, execute_request
-from conceptlab.execution.slots import (
-    claim_cpu_slot,
+from conceptlab.execution.claims import (
+    claim_cpu_worker,
     claim_gpus,
-    get_gpu_slot,
+    get_gpu_claim,
     get_runtime_directory,
 )
+from conceptlab.execution.job import StaleRequestError, execute_request
 from conceptlab.files import hash_json
 from conceptlab.pipeline.job_log import capture_job_output, end_log, start_log
 from conceptlab.pipeline.request import (
@@ -47,9 +47,6 @@ def main(command: Sequence[str], arguments: Sequence[str]) -> int:
     request, message = read_request(path), (str(path), int(thread_count))
     if request.action == "restore":
         return _run_job(message).exit_status
-    if request.python and os.environ.get("CONCEPTLAB_PYTHON") != request.python:
-        os.environ["CONCEPTLAB_PYTHON"] = request.python
-        os.execv(request.python, [request.python, *command[1:], *arguments])
     start_log(request.key)
     _set_environment(request, int(thread_count))
     try:
@@ -76,13 +73,13 @@ def _dispatch_job(request: JobRequest, command: Sequence[str], message: tuple[st
         if gpus:
             gpus = stack.enter_context(claim_gpus(gpus, request.process_count))
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        slots = [*map(get_gpu_slot, gpus)]
+        claims = [*map(get_gpu_claim, gpus)]
         socket_path = None
         if not request.is_isolated and request.process_count == 1:
-            slot = slots[0] if slots else stack.enter_context(claim_cpu_slot(pool))
-            socket_path = worker.get_socket_path(slot, pool)
-        for slot in slots:  # another run's worker, or this one's, would hold the GPU's memory
-            worker.stop_workers(slot, keep=socket_path)
+            claim = claims[0] if claims else stack.enter_context(claim_cpu_worker(pool))
+            socket_path = worker.get_socket_path(claim, pool)
+        for claim in claims:  # another run's worker, or this one's, would hold the GPU's memory
+            worker.stop_workers(claim, keep=socket_path)
         if request.process_count > 1:
             rank_command = [*command, RANK_FLAG, *map(str, message)]
             return ranks.run_ranks(rank_command, request.process_count)

@@ -1,4 +1,4 @@
-"""A long-lived process that runs one slot's jobs in turn, and keeps their imports and base model.
+"""A long-lived process that runs one device's jobs in turn, and keeps their imports and base model.
 
 The process that Snakemake started is the job's client. It forwards signals and returns the exit
 status, and the worker exits if it disconnects during a job. An idle worker exits with its owner,
@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from filelock import Timeout
 
-from conceptlab.execution.slots import get_runtime_directory, get_slot_lock
+from conceptlab.execution.claims import get_claim_lock, get_runtime_directory
 from conceptlab.pipeline.job_log import is_alive
 
 IDLE_TIMEOUT_SECONDS = 900
@@ -33,15 +33,15 @@ class Outcome(NamedTuple):
     is_worker_reusable: bool = True
 
 
-def get_socket_path(slot: str, pool: str) -> Path | None:
-    """Return the socket of `pool`'s worker on `slot`, or None if that path is too long."""
-    path = get_runtime_directory() / f"{slot}@{pool}"
+def get_socket_path(claim: str, pool: str) -> Path | None:
+    """Return the socket of `pool`'s worker on `claim`, or None if that path is too long."""
+    path = get_runtime_directory() / f"{claim}@{pool}"
     return path if len(bytes(path)) <= MAX_SOCKET_PATH_BYTES else None
 
 
-def stop_workers(slot: str, keep: Path | None) -> None:
-    """Stop the idle workers on the claimed `slot`, except `keep`, and wait until they exit."""
-    for path in get_runtime_directory().glob(f"{slot}@*"):
+def stop_workers(claim: str, keep: Path | None) -> None:
+    """Stop the idle workers on the held `claim`, except `keep`, and wait until they exit."""
+    for path in get_runtime_directory().glob(f"{claim}@*"):
         if path != keep:
             with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(str(path))
@@ -96,7 +96,7 @@ def serve_jobs(run_job: Callable[[Any], Outcome], owner_pid: int) -> None:
             connection.close()
             last_job_time = time.monotonic()
         elif time.monotonic() - last_job_time > IDLE_TIMEOUT_SECONDS or not is_alive(owner_pid):
-            with suppress(Timeout), get_slot_lock(path.name.partition("@")[0]) as lock:
+            with suppress(Timeout), get_claim_lock(path.name.partition("@")[0]) as lock:
                 path.unlink()
                 if path.name.startswith("cpu-") and not is_alive(owner_pid):
                     Path(lock.lock_file).unlink(missing_ok=True)

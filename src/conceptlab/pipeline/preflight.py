@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from conceptlab.components.loading import bind_settings
 from conceptlab.concepts.resources import get_tagger_directory
 from conceptlab.config.study import Study
 from conceptlab.config.training import Model
@@ -47,7 +48,7 @@ def check_run(
     """Raise if `jobs` cannot run. Otherwise fetch what offline jobs need from the network."""
     preflight = check_study(planner, jobs, is_cluster, uses_conda)
     print(preflight.describe_task_errors(), end="", file=sys.stderr)
-    if preflight.runs_vllm and not uses_conda:
+    if preflight.runs_vllm:
         install_vllm(planner.study)
 
 
@@ -113,6 +114,7 @@ class _Preflight:
             if job.rule == "collect_corpus":
                 directory = self._study.resolve_data_path(COLLECTED_DIRECTORY)
                 yield from _catch_errors(PageCache(config.collection, directory).check_key)
+        yield from self._check_components()
         yield from self._check_models()
         yield from self._check_datasets("download_corpus", "download_dataset", "download_ratings")
         yield from self._check_extras()
@@ -124,7 +126,7 @@ class _Preflight:
         yield from hardware.check_disk(self._planner, self._jobs, costs)
         if self._has_gpus and not self._is_cluster and any(job.dtype for job in self._jobs):
             yield from hardware.check_gpus(self._jobs, costs)
-            if self.runs_vllm and not (self._uses_conda or self._study.compute.vllm_python):
+            if self.runs_vllm and not self._study.compute.vllm_python:
                 yield from _catch_errors(check_build_tools)
         is_inherited = self._study.compute.dtype == "auto" and self._planner.dtype == "bfloat16"
         if is_inherited and not self._has_gpus and any(job.dtype for job in self._jobs):
@@ -132,6 +134,14 @@ class _Preflight:
                 "This study's results were computed on a GPU in bfloat16, and this machine has "
                 "none. Use `--profile slurm`, or set `compute.gpu: false` to redo them in float32."
             )
+
+    def _check_components(self) -> Iterator[str]:
+        """Loading a config imports no file of the user's, so their settings are checked here."""
+        for point in self._planner.points.values():
+            for key, component, settings in point.study.list_components():
+                if not component.is_built_in:
+                    errors = _catch_errors(bind_settings, component, settings)
+                    yield from (f"{key}: {error}" for error in errors)
 
     def _check_extras(self) -> Iterator[str]:
         tracking = self._study.tracking
@@ -152,7 +162,7 @@ class _Preflight:
                 yield from _catch_errors(resolve_dataset_revision, getattr(job.config, "hub"))  # noqa: B009
 
     def _check_vllm(self) -> Iterator[str]:
-        if self._study.compute.vllm_python and not self._uses_conda:
+        if self._study.compute.vllm_python:
             if not (python := get_vllm_python(self._study)).exists():
                 yield f"`compute.vllm_python` is {python}, which is missing."
         elif not self._has_gpus:

@@ -47,7 +47,6 @@ class JobRequest:
     data_directory: str
     libraries: dict[str, str | None] = field(default_factory=dict)
     """The planned minor versions. None where the job's own environment decides."""
-    python: None = None
 
     @property
     def first_output(self) -> Path:

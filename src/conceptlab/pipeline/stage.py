@@ -36,11 +36,11 @@ class TaskRunId(RunId):
 
 
 class StageContext(NamedTuple):
-    study: "Study"
-    grid: "Grid"
+    study: Study
+    grid: Grid
     rule: str
     wildcards: Mapping[str, str]
-    paths: "StudyPaths"
+    paths: StudyPaths
     read_early_result: Callable[[str], dict[str, Any]]
     """Returns a JSON artifact that is computed before the rest of the run is planned."""
 

@@ -12,7 +12,7 @@ def read_accepted_keys(study_directory: Path) -> dict[str, str]:
     """Return the key of each accepted result, by the key of the job that it stands for."""
     try:
         return dict(read_json(study_directory / ACCEPTED_FILE))
-    except (FileNotFoundError, NotADirectoryError, ValueError):  # `accept` writes it again
+    except FileNotFoundError, NotADirectoryError, ValueError:  # `accept` writes it again
         return {}
 
 

@@ -36,7 +36,7 @@ class SourceFile(NamedTuple):
                 hash_file(path) == self.content_digest
                 or _parse_source(path)[0] == self.syntax_digest
             )
-        except (OSError, SyntaxError):
+        except OSError, SyntaxError:
             return False
 
 

@@ -28,11 +28,11 @@ def get_runtime_directory() -> Path:
     return directory
 
 
-def get_slot_lock(slot: str) -> FileLock:
-    return FileLock(get_runtime_directory() / f"{slot}.lock", blocking=False)
+def get_claim_lock(claim: str) -> FileLock:
+    return FileLock(get_runtime_directory() / f"{claim}.lock", blocking=False)
 
 
-def get_gpu_slot(gpu: str) -> str:
+def get_gpu_claim(gpu: str) -> str:
     # SLURM may number every allocation's GPUs from 0.
     return f"gpu-{os.environ.get('SLURM_JOB_ID', 'local')}-{gpu.replace('/', '-')[-20:]}"
 
@@ -45,7 +45,7 @@ def claim_gpus(gpus: Sequence[str], gpu_count: int) -> Iterator[list[str]]:
             claimed: list[str] = []
             for gpu in gpus:
                 with suppress(Timeout):
-                    stack.enter_context(get_slot_lock(get_gpu_slot(gpu)))
+                    stack.enter_context(get_claim_lock(get_gpu_claim(gpu)))
                     claimed.append(gpu)
                 if len(claimed) == gpu_count:
                     yield claimed
@@ -54,13 +54,13 @@ def claim_gpus(gpus: Sequence[str], gpu_count: int) -> Iterator[list[str]]:
 
 
 @contextmanager
-def claim_cpu_slot(pool: str) -> Iterator[str]:
-    """Yield the first free slot of `pool`. Snakemake limits how many are claimed at once."""
-    for slot in (f"cpu-{pool}-{index}" for index in count()):
+def claim_cpu_worker(pool: str) -> Iterator[str]:
+    """Yield the first free claim of `pool`. Snakemake limits how many are held at once."""
+    for claim in (f"cpu-{pool}-{index}" for index in count()):
         with ExitStack() as stack:
             try:
-                stack.enter_context(get_slot_lock(slot))
+                stack.enter_context(get_claim_lock(claim))
             except Timeout:
                 continue
-            yield slot
+            yield claim
             return
