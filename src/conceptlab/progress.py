@@ -19,7 +19,7 @@ class _LoggedProgress(tqdm):  # type: ignore[type-arg]
             log.info("%s", self)
 
 
-def track_progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+def track_progress[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
     """Iterate over `items`, and log the remaining time every `INTERVAL_SECONDS`."""
     return _LoggedProgress(
         items,

@@ -108,7 +108,7 @@ def read_result(provenance_path: Path, digests: DigestCache) -> Result | None:
             record = upgrade_format_1(record, provenance_path.parent, digests)
         if version <= FORMAT_VERSION:
             return Result(provenance_path.parent, Provenance.model_validate(record))
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return None
     raise InputError(f"{provenance_path} has format_version={version}. Upgrade conceptlab.")
 
