@@ -1,15 +1,18 @@
 """A user's objective, its settings, and weights on members."""
 
 import copy
+import json
 import subprocess
 import sys
 from textwrap import dedent
 
 import pandas as pd
 import pytest
+from jsonschema import Draft202012Validator
 
 from conceptlab.components.loading import bind_settings
 from conceptlab.components.reference import OBJECTIVE
+from conceptlab.config.schema import render_schema
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.config.training import PostTraining, Variant
 from conceptlab.errors import InputError
@@ -212,3 +215,18 @@ def test_objectives_load_no_heavy_library():
         "sys.exit(bool({'torch', 'pandas'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("variant", "is_valid"),
+    [
+        ({"objective": "concept_loss", "source": "context", "kind": "log_sum"}, True),
+        ({"objective": "idea.py:build", "margin": 2}, True),
+        ({"objective": "concept_loss", "concept_weight": 2}, False),
+        ({"objective": "concept_loss", "margin": 2}, False),
+        ({"objective": "ntp", "kind": "log_sum"}, False),
+    ],
+)
+def test_schema_checks_the_settings_of_built_in_objectives(variant, is_valid):
+    validator = Draft202012Validator(json.loads(render_schema()))
+    assert validator.is_valid({"catalog": {"variants": {"mine": variant}}}) == is_valid

@@ -78,7 +78,7 @@ rule score_concept_ranking:
     resources:
         **pipeline.get_resources(uses_gpu=True),
     params:
-        script="score_concept_ranking.py",
+        script="score_metric.py",
     shell:
         pipeline.command
 

@@ -45,8 +45,6 @@ def render_schema() -> str:
         ("sources", SOURCE, "kind"),
         ("metrics", METRIC, "kind"),
     ):
-        if name not in catalog:
-            continue
         entry = catalog[name]["additionalProperties"]
         choices = entry.get("oneOf", [entry])
         catalog[name]["additionalProperties"] = {"anyOf": choices}

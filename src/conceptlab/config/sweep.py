@@ -132,6 +132,7 @@ def _describe_jobs(study: Study) -> list[Any]:
             source.model_dump(include={"kind", "like", "backend"})
             for source in catalog.sources.values()
         ],
+        [(m.kind, m.higher_is_better, bool(m.file)) for m in catalog.metrics.values()],
         [(bool(corpus.files), bool(corpus.hub)) for corpus in catalog.corpora.values()],
         [bool(entry.files) or entry.hub for entry in labelled],
         [conem.datasets, conem.held_out, conem.recipes, conem.baselines, study.probes.recipe],
