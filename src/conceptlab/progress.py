@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 INTERVAL_SECONDS = 30
 log = logging.getLogger(__name__)
 

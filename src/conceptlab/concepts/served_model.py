@@ -65,7 +65,7 @@ def pin_served_model(
         names = record.setdefault("names", [[] for _ in models])  # format 2 has none
         matching = [
             index
-            for index, known in enumerate(map(_Fingerprint, models, names, strict=False))
+            for index, known in enumerate(map(_Fingerprint, models, names, strict=True))
             if fingerprint.matches(known)
         ]
         if not matching:
