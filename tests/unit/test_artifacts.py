@@ -24,13 +24,14 @@ from helpers.studies import append_text
 @pytest.fixture
 def hash_package(tmp_path, monkeypatch):
     """Return a function that writes modules, and returns the digest of a script's code."""
-    monkeypatch.setattr(code, "PACKAGE_DIRECTORY", tmp_path)
-    (tmp_path / "stage").mkdir()
+    monkeypatch.setattr(code, "PACKAGE_DIRECTORY", tmp_path / "conceptlab")
+    (tmp_path / "conceptlab/stage").mkdir(parents=True)
+    (tmp_path / "conceptlab/__init__.py").touch()
     (tmp_path / "script.py").write_text("def run():\n    from conceptlab.stage.first import f")
 
     def write_and_hash(**modules):
         for name, text in modules.items():
-            (tmp_path / "stage" / f"{name}.py").write_text(text)
+            (tmp_path / "conceptlab/stage" / f"{name}.py").write_text(text)
         code._describe_file.cache_clear()
         return code.hash_source_files(code.collect_source_files(tmp_path / "script.py"))
 

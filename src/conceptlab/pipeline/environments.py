@@ -30,10 +30,6 @@ def get_vllm_python(study: Study) -> Path:
     return Path(study.results_dir).expanduser() / ".envs" / name / "bin" / "python"
 
 
-def get_conda_environment(study: Study, source: str) -> str:
-    return str(PROJECT_DIRECTORY / "envs" / "conceptlab.yaml")
-
-
 def install_vllm(study: Study) -> None:
     """Make the environment of `envs/vllm.yaml` with pip, unless the user has named one."""
     python = get_vllm_python(study)

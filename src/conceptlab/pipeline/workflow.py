@@ -15,7 +15,6 @@ from conceptlab.config.study import load_study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.errors import InputError
 from conceptlab.pipeline import first_pass, lifecycle, preflight
-from conceptlab.pipeline.configuration import get_working_directory as get_working_directory
 from conceptlab.pipeline.configuration import read_config
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.frozen_run import Run, read_frozen_run
