@@ -123,6 +123,7 @@ def compile_layer(capability, head_dim, is_windowed):
     heads = {"num_attention_heads": 4096 // head_dim, "num_key_value_heads": 1024 // head_dim}
     model_type = "gemma2" if is_windowed else "llama"
     with create_fake_model(model_type, 1, head_dim=head_dim, **heads) as (model, layout):
+        model.model.norm = torch.nn.Identity()  # it is outside the layer, and is not compiled
         backend = CompiledBackend(model, layout, compile_graph)
         backend._has_small_tiles = needs_small_tiles(GPU, head_dim * model.dtype.itemsize)
         matrices = torch.zeros(sum(layout.widths), RANK, dtype=model.dtype, requires_grad=True)
