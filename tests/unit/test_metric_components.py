@@ -18,8 +18,9 @@ from conceptlab.evaluation.metric_values import compute_values
 from conceptlab.evaluation.model_under_test import ModelUnderTest
 from conceptlab.pipeline.held_out import list_metric_files
 from conceptlab.pipeline.paths import PROJECT_DIRECTORY
+from conceptlab.report import metrics
 from conceptlab.report.page import Report
-from conceptlab.report.results import Results
+from conceptlab.report.results import Plan, Results
 from conceptlab.scoring.scorer import Scorer
 from helpers.configs import load_preset
 from helpers.model_fixtures import create_tiny_model
@@ -69,6 +70,11 @@ def test_commas_in_a_single_column_are_text(tmp_path, name, header):
     (tmp_path / name).write_text(f"{header}One, two.\nThree.\n")
     rows, _ = read_metric_rows(tmp_path / name, None)
     assert rows.to_dict("list") == {"sentence": ["One, two.", "Three."]}
+
+
+def test_index_column_of_pandas_is_ignored(tmp_path):
+    ROWS[["context"]].to_csv(path := tmp_path / "rows.csv")
+    assert read_metric_rows(path, None)[0].to_dict("list") == {"context": [*ROWS.context]}
 
 
 def test_held_out_texts_include_nested_and_joined_cells(tmp_path):
@@ -193,3 +199,13 @@ def test_report_needs_only_the_frozen_plan(tmp_path, file, is_higher):
     assert r"50\% \& more" in tables["mine"].render("tex", config.contexts["ncp"])
     partial_tables = get_tables(Report(config, Results({"metric_scores": paths[:-1]})))
     assert math.isnan(partial_tables["verdict"].frame.change.item())
+
+
+def test_binary_values_get_an_exact_interval(tmp_path):
+    study = load_metric_study({"kind": write_metric(tmp_path, "[]"), "file": "rows.csv"})
+    plan = Plan.from_config(ReportConfig.from_study(study, ["ncp"]))
+    names = {"train_domain": "base", "variant": "base", "seed": 0, "metric": "mine"}
+    rows = pd.DataFrame(names | {"test_set": "file", "group": range(12), "value": 1.0})
+    rows.to_parquet(path := tmp_path / "scores.parquet")
+    *_, table = metrics.build_tables(plan, Results({"metric_scores": [path]}))
+    assert table.frame["value:low"][0] == pytest.approx(0.025 ** (1 / 12))

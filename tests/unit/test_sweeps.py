@@ -210,7 +210,7 @@ def test_scores_that_are_not_finite_end_a_plain_job_and_are_a_sweeps_result(
 
 
 def test_only_a_sweep_restores_a_diverged_entry():
-    entry = SimpleNamespace(provenance={"diverged": "The loss is not finite."})
+    entry = SimpleNamespace(provenance=SimpleNamespace(diverged="The loss is not finite."))
     check_entry_divergence(SimpleNamespace(study_directory="s", point_directory="s/sweep/a"), entry)
     with pytest.raises(DivergenceError, match="The loss is not finite"):
         check_entry_divergence(SimpleNamespace(study_directory="s", point_directory="s"), entry)

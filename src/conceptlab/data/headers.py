@@ -21,12 +21,9 @@ def list_columns(path: Path, default_column: str) -> list[str]:
     """Return the named columns. Plain text, or a JSON list of texts, has `default_column`."""
     with table_reader.check_readable(path):
         names = _read_header(path, default_column)
-    distinct: dict[str, str] = {}
-    for name in filter(str.strip, map(str, map(convert_cell, names))):
-        distinct.setdefault(normalize_column_name(name), name.strip())
-    if not distinct:
+    if not (columns := [*filter(None, (str(convert_cell(name)).strip() for name in names))]):
         raise InputError(f"{path}: the file has no rows.")
-    return [*distinct.values()]
+    return columns
 
 
 def _read_header(path: Path, default_column: str) -> Iterable[Any]:
@@ -39,7 +36,7 @@ def _read_header(path: Path, default_column: str) -> Iterable[Any]:
         case ".json" | ".jsonl" | ".ndjson":
             records = (record for _, record in parse_json(TextFile(path)))
             keys = (each if isinstance(each, dict) else [default_column] for each in records)
-            return dict.fromkeys(key for each in keys for key in each)
+            return {normalize_column_name(key): key for each in keys for key in each}.values()
         case ".xlsx":
             return _select_header(row for _, row in iter_sheet_rows(select_sheet(path, [])))
         case ".csv" | ".tsv":
@@ -51,6 +48,6 @@ def _read_header(path: Path, default_column: str) -> Iterable[Any]:
 
 
 def _select_header(rows: Iterable[Sequence[Any]]) -> Sequence[Any]:
-    """Return the first row with several cells, since a title row has one."""
-    cells = ([*filter(None, map(convert_cell, row))] for row in islice(rows, HEADER_WITHIN_ROWS))
-    return max(cells, key=lambda row: min(len(row), 2), default=[])
+    """Return the first row with a cell after the first, which a title lacks, or else with any."""
+    cells = ([*map(convert_cell, row)] for row in islice(rows, HEADER_WITHIN_ROWS))
+    return max(cells, key=lambda row: (any(row[1:]), any(row)), default=[])

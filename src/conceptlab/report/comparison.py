@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from conceptlab.report.metrics import Metric, get_metric, list_empty_strata, read_observations
+from conceptlab.report.metrics import (
+    Metric,
+    get_metric,
+    is_binary,
+    list_empty_strata,
+    read_observations,
+)
 from conceptlab.report.results import Plan, Results
 from conceptlab.statistics.comparisons import MIN_GROUPS, ComparisonFamily
 from conceptlab.statistics.intervals import Estimate, MeanTerms, split_mean
@@ -56,8 +62,8 @@ class Comparison:
 
     @property
     def is_proportion(self) -> bool:
-        is_binary = bool(self.measurements) and all(each.is_binary for each in self.measurements)
-        return self.definition.is_proportion or is_binary
+        flags = [each.is_binary for each in self.measurements]
+        return self.definition.is_proportion or (bool(flags) and all(flags))
 
     @property
     def changes(self) -> tuple[float, float, float]:
@@ -140,7 +146,7 @@ def _measure_variant(name: str, plan: Plan, rows: pd.DataFrame) -> Measurement |
         str(rows.groupby("stratum").group.nunique().idxmin()),
         row_count,
         "prediction" in rows and _is_uninformative(rows),
-        name in plan.catalog_metrics and bool(rows.value.isin([0, 1]).all()),
+        name in plan.catalog_metrics and is_binary(rows),
     )
 
 

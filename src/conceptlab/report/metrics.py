@@ -13,7 +13,7 @@ from conceptlab.config.study import BASE, COMBINED
 from conceptlab.report.results import MODEL, Plan, Results
 from conceptlab.report.table import Layout, Table, get_interval_columns
 from conceptlab.statistics.correlation import compute_spearman_terms
-from conceptlab.statistics.intervals import estimate_mean
+from conceptlab.statistics.intervals import Estimate, estimate_mean
 
 RUN = [*MODEL, "seed"]
 Cells = list[tuple[str, str]]
@@ -209,6 +209,11 @@ def read_observations(name: str, plan: Plan, results: Results) -> pd.DataFrame:
     return _scale_swap_deviations(plan, rows) if name == "concept_ranking" else rows
 
 
+def is_binary(rows: pd.DataFrame) -> bool:
+    """Return whether every `value` is 0 or 1, so that a catalog metric is an accuracy."""
+    return bool(rows.value.isin([0, 1]).all())
+
+
 def list_empty_strata(name: str, plan: Plan, results: Results) -> list[str]:
     """Return the test sets that were scored but have no row, since no target had a partner."""
     if name != "concept_ranking":
@@ -234,7 +239,11 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
 
 
 def _summarize(
-    plan: Plan, rows: pd.DataFrame, keys: list[str], index: Sequence[tuple[str, ...]]
+    plan: Plan,
+    rows: pd.DataFrame,
+    keys: list[str],
+    index: Sequence[tuple[str, ...]],
+    compute_interval: Callable[[Estimate], tuple[float, float]] = Estimate.compute_interval,
 ) -> list[tuple[float, ...]]:
     """Return the mean and interval at each of `index`, whose last key is the variant."""
     estimates = {
@@ -243,7 +252,7 @@ def _summarize(
         if part.seed.nunique() == plan.count_runs(key[-1])
     }
     return [
-        (each.mean, *each.compute_interval()) if each else (math.nan,) * 3
+        (each.mean, *compute_interval(each)) if each else (math.nan,) * 3
         for each in map(estimates.get, index)
     ]
 
@@ -298,7 +307,11 @@ def _build_catalog_table(name: str, plan: Plan, results: Results) -> Table:
             for model in plan.list_models([domain])
         )
     ]
-    values = _summarize(plan, metric.read_rows(results), keys, index)
+    scores = metric.read_rows(results)
+    method = (
+        Estimate.compute_proportion_interval if is_binary(scores) else Estimate.compute_interval
+    )
+    values = _summarize(plan, scores, keys, index, method)
     rows = [(*key, *value) for key, value in zip(index, values, strict=True)]
     frame = pd.DataFrame(rows, columns=[*keys, *get_interval_columns("value")])
     direction = "Higher" if metric.better > 0 else "Lower"
