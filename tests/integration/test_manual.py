@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -25,6 +26,7 @@ EXPECTED_PLANS = {
     "data": [
         OWN_STUDY | {"download_source_model": 0, "download_task": 0, "download_ratings": 0},
         PAPER | {"collect_corpus": 3},
+        PAPER | {"build_sets": 6},
         PAPER | {"judge_sets": 2, "score_substitutes": 21, "score_sentence_pairs": 21},
         PAPER | {"score_benchmark": 42},
     ],
@@ -34,6 +36,7 @@ EXPECTED_PLANS = {
     ],
     "cluster": [PAPER, PAPER | {"download_source_model": 0}, PAPER],
     "method": [{"post_train": 12, "rank_substitutes": 3}],
+    "laboratory": [{"post_train": 12, "build_sets": 9}, PAPER, PAPER | {"score_metric": 21}],
     "conem": [{"train_concepts": 14, "prepare_dataset": 1, "post_train": 0}],
 }
 PRESETS = {
@@ -60,6 +63,7 @@ def assert_plan(path, expected):
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda path: path.stem)
 def test_each_config_of_the_manual_plans_what_it_says(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples/components", tmp_path, dirs_exist_ok=True)
     blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     for block, expected in zip(blocks, EXPECTED_PLANS.get(page.stem, []), strict=True):
         (tmp_path / "example.yaml").write_text(block)
