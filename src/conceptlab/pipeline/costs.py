@@ -199,7 +199,7 @@ class CostModel:
             cause = "its config.json gives no sizes" if config else cause
         except (OSError, ValueError, InputError) as error:
             cause = str(error).partition(". Check")[0]
-        if download_job.result and (billions := download_job.result.provenance.billions):
+        if download_job.result and (billions := download_job.result.provenance.billions or 0):
             return ModelSize(billions, ModelShape.from_billions(billions))
         billions = model.parse_size_billions()
         size = f"taken from its name, {billions:g} billion parameters" if billions else "unknown"

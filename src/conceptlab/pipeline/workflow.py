@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from conceptlab.components.reference import PACKAGE_DIRECTORY
 from conceptlab.config.loading import check_unique_keys
 from conceptlab.config.study import load_study
 from conceptlab.config.sweep import expand_sweep
@@ -26,7 +27,6 @@ from conceptlab.pipeline.resolution import is_reply_cache_deleted, pin_served_mo
 from conceptlab.pipeline.resources import build_resources
 from conceptlab.pipeline.snakemake import dag, gpu_resources, rules, slurm
 from conceptlab.pipeline.snakemake.settings import RunSettings
-from conceptlab.store.code import PACKAGE_DIRECTORY
 from conceptlab.store.lock import lock_study
 
 
