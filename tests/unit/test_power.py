@@ -21,7 +21,8 @@ def estimate_matrix(differences):
     seed_count, group_count = differences.shape
     means = differences.mean(1)
     scale = (group_count * (group_count - 1)) ** -0.5 / seed_count
-    return MeanTerms(means, scale * (differences - means[:, None]), group_count).estimate()
+    by_group = scale * (differences - means[:, None])
+    return MeanTerms(means, by_group, np.linalg.norm(by_group.sum(0)), [group_count]).estimate()
 
 
 def simulate_power(model, effect, group_count, seed_count):

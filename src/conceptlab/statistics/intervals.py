@@ -7,7 +7,7 @@ Unlike a pooled number of degrees of freedom, that keeps its level with as few a
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -65,48 +65,61 @@ class MeanTerms:
     by_seed: np.ndarray
     """Each seed's mean, in ascending order of the seeds."""
     by_group: np.ndarray
-    """[seeds, groups]: what each group adds to the error, through each seed."""
-    smallest_stratum_size: int
+    """[seeds, groups]: what each group adds to the error of the strata's sum, through each seed."""
+    row_error: float
+    stratum_sizes: Sequence[int]
     """In groups."""
 
+    @property
+    def smallest_stratum_size(self) -> int:
+        return min(self.stratum_sizes)
+
     def subtract(self, other: MeanTerms) -> MeanTerms:
-        return replace(
-            self, by_seed=self.by_seed - other.by_seed, by_group=self.by_group - other.by_group
-        )
+        by_group = self.by_group - other.by_group
+        row_error = float(np.linalg.norm(by_group.sum(0))) / len(self.stratum_sizes)
+        return MeanTerms(self.by_seed - other.by_seed, by_group, row_error, self.stratum_sizes)
 
     def estimate(self) -> Estimate:
         seed_count, group_count = self.by_group.shape
-        row_error = float(np.linalg.norm(self.by_group.sum(0)))
-        errors, interaction = [(row_error, self.smallest_stratum_size - 1)], 0.0
+        errors, interaction = [(self.row_error, self.smallest_stratum_size - 1)], 0.0
         if seed_count > 1:
             errors.append((self.by_seed.std(ddof=1) / math.sqrt(seed_count), seed_count - 1))
             interaction = math.sqrt(seed_count * self.by_group.var(0, ddof=1).sum())
+            interaction /= len(self.stratum_sizes)
         return Estimate(float(self.by_seed.mean()), errors, group_count, interaction)
 
 
-def split_mean(rows: pd.DataFrame) -> MeanTerms:
+def split_mean(rows: pd.DataFrame, sort: bool = True) -> MeanTerms:
     """Return the terms of the sum of `value` over that of `weight`, averaged over each `stratum`
-    and `seed`.
+    and `seed`. Only terms with `sort` can be subtracted.
 
     Rows of one `group` may depend on each other, also across strata. Every seed must have the same
-    rows.
+    rows. The order of the sums fixes the last digits of stored tables.
     """
-    seed, seeds = pd.factorize(rows.seed, sort=True)
+    seed, seeds = pd.factorize(rows.seed, sort=sort)
     stratum, strata = pd.factorize(rows.stratum)
-    group, groups = pd.factorize(rows.group, sort=True)
+    group, groups = pd.factorize(rows.group, sort=sort)
     values, weights = rows.value.to_numpy(float), rows.weight.to_numpy(float)
-    by_seed, by_group, sizes = np.zeros(len(seeds)), np.zeros((len(seeds), len(groups))), []
+    by_seed, variance, sizes = np.zeros(len(seeds)), 0.0, []
+    by_group = np.zeros((len(seeds), len(groups)))  # the residuals of the strata so far
     for selected in (stratum == index for index in range(len(strata))):
         value, weight = values[selected], weights[selected]
+        own_group, own_groups = pd.factorize(group[selected])
         means = np.bincount(seed[selected], value) / np.bincount(seed[selected], weight)
         by_seed += means
-        sizes.append(size := len(np.unique(group[selected])))
+        residuals = (
+            np.bincount(own_group, value - weight * value.sum() / weight.sum()) / weight.sum()
+        )
+        sizes.append(size := len(residuals))
         factor = math.sqrt(size / (size - 1)) if size > 1 else math.nan
+        covariance = factor * residuals @ by_group.sum(0)[own_groups]
+        variance += size * residuals.var(ddof=1) + 2 * covariance if size > 1 else math.nan
         deviations = factor * (value - weight * means[seed[selected]]) / weight.sum()
         np.add.at(by_group, (seed[selected], group[selected]), deviations)
-    return MeanTerms(by_seed / len(strata), by_group / len(strata), min(sizes))
+    row_error = float(np.sqrt(abs(variance))) / len(strata)
+    return MeanTerms(by_seed / len(strata), by_group, row_error, sizes)
 
 
 def estimate_mean(rows: pd.DataFrame) -> Estimate:
     """Return the mean that `split_mean` defines, with its errors."""
-    return split_mean(rows).estimate()
+    return split_mean(rows, sort=False).estimate()
