@@ -273,11 +273,12 @@ def test_no_source_gives_a_slur_or_an_obscenity():
 
 def test_parts_of_hyphenated_words_and_other_languages_have_no_targets():
     assert set(list_members("My mother-in-law sent an e-mail -- a joke.")) == {"joke"}
-    assert conceptlab.find_targets(["Das Kind hat einen Hut und eine Hand."]).empty
+    with pytest.warns(UserWarning, match="1 of 1 sentences are not English"):
+        assert conceptlab.find_targets(["Das Kind hat einen Hut und eine Hand."]).empty
 
 
 def test_several_processes_tag_as_one_does(monkeypatch):
-    monkeypatch.setattr("conceptlab.concepts.targets.MIN_CHARACTERS_PER_PROCESS", 1)
+    monkeypatch.setattr("conceptlab.languages.pipelines.MIN_CHARACTERS_PER_PROCESS", 1)
     sentences = read_example_lines("science") * 5
     assert conceptlab.find_targets(sentences, process_count=2).equals(
         conceptlab.find_targets(sentences)

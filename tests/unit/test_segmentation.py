@@ -1,6 +1,6 @@
 import pytest
 
-from conceptlab.data.segmentation import split_sentences
+from conceptlab.languages.english.segmentation import split_sentences
 
 
 @pytest.mark.parametrize(

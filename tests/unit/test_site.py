@@ -11,7 +11,6 @@ import httpx2
 import pandas as pd
 import pytest
 
-from conceptlab.concepts import resources
 from conceptlab.concepts.generation import generate_replies
 from conceptlab.config.concepts import LlmSource
 from conceptlab.config.data import Hub
@@ -24,6 +23,7 @@ from conceptlab.execution import launcher
 from conceptlab.execution.claims import get_runtime_directory
 from conceptlab.execution.session import select_nf4_form
 from conceptlab.files import write_json
+from conceptlab.languages import resources
 from conceptlab.modeling.quantization import NF4_SINGLE
 from conceptlab.pipeline import hardware
 from conceptlab.pipeline.snakemake import partitions
@@ -64,7 +64,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
 
 
 def test_an_installed_tagger_is_used(tmp_path, monkeypatch):
-    (tmp_path / "en_core_web_sm" / resources.TAGGER).mkdir(parents=True)
+    (tmp_path / "en_core_web_sm" / "en_core_web_sm-3.8.0").mkdir(parents=True)
     (tmp_path / "en_core_web_sm/__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     assert resources.get_tagger_directory().parent.parent == tmp_path

@@ -8,11 +8,12 @@ import pytest
 from wordfreq import zipf_frequency
 
 import conceptlab
-from conceptlab.concepts import gold, lexicon, ranking
+from conceptlab.concepts import gold, ranking
 from conceptlab.concepts.generation import _build_chat
 from conceptlab.config.concepts import LlmSource
 from conceptlab.config.evidence import Gold
 from conceptlab.errors import InputError
+from conceptlab.languages.english import lexicon
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.sources import rerank
 from helpers.model_fixtures import SHARED, create_tiny_model, needs_shared, read_example_lines

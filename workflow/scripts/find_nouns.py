@@ -5,11 +5,13 @@ from typing import Self
 
 from conceptlab.errors import InputError
 from conceptlab.execution.job import Job
+from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
 class Config(StageConfig):
     parts_of_speech: list[str]
+    language: str = ENGLISH
     adds_file_targets: bool = False
     """Every offset of the files of sets is a target, whatever the tagger finds."""
 
@@ -18,6 +20,7 @@ class Config(StageConfig):
         study = context.study
         return cls(
             parts_of_speech=sorted(study.sets.parts_of_speech),
+            language=study.language,
             adds_file_targets=any(source.filter is False for source in study.covering_files),
         )
 
@@ -34,9 +37,12 @@ def run(job: Job, config: Config) -> None:
     from conceptlab.concepts.set_files import find_covered_spans
     from conceptlab.concepts.targets import find_targets
     from conceptlab.concepts.thesaurus import Thesaurus
+    from conceptlab.languages.column import assign_language
 
     sentences = pd.read_parquet(job.get_input("sentences"))
-    nouns = find_targets(sentences.sentence, config.parts_of_speech, job.thread_count)
+    nouns = find_targets(
+        sentences.sentence, config.parts_of_speech, job.thread_count, language=config.language
+    )
     if job.files:
         covering = job.get_file_groups("covering/")
         covered = find_covered_spans(covering) if covering else None
@@ -45,8 +51,8 @@ def run(job: Job, config: Config) -> None:
             nouns, [*sentences.sentence], thesauri, covered, config.adds_file_targets
         )
     if nouns.empty:
-        raise InputError("No sentence has a usable target. The tagger supports English only.")
-    table = nouns.merge(sentences, on="sentence")
+        raise InputError(f"No sentence has a usable target under `language: {config.language}`.")
+    table = assign_language(nouns, config.language).merge(sentences, on="sentence")
     table.attrs = nouns.attrs
     table.to_parquet(job.get_output("nouns"), index=False)
     job.notes["statistics"] = {"targets_per_sentence": len(nouns) / len(sentences)}

@@ -8,6 +8,7 @@ from typing import Self
 from conceptlab.config.data import Sentences
 from conceptlab.execution.job import Job
 from conceptlab.files import write_json
+from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.held_out import list_evidence_files, list_metric_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
@@ -19,6 +20,7 @@ class Config(StageConfig):
     """Each domain's `text_column` and `id_column`."""
     sentences: Sentences
     seed: int
+    language: str = ENGLISH
     evidence_columns: dict[str, list[str]] = {}
     """The text columns of each gold or ratings file."""
     hub_columns: dict[str, list[str]] = {}
@@ -33,6 +35,7 @@ class Config(StageConfig):
             columns=columns,
             sentences=study.sentences,
             seed=study.data_seed,
+            language=study.language,
             evidence_columns={k: f.text_columns for k, f in list_evidence_files(study).items()},
             hub_columns={k: each.columns[:2] for k, each in study.evidence.hub_ratings.items()},
         )
@@ -98,6 +101,7 @@ def run(job: Job, config: Config) -> None:
                 stack.enter_context(TextSpool(job.output_directory)),
                 config.seed,
                 find_covered_sentences(job.get_file_groups(f"covering/{domain}/")),
+                config.language,
             )
         readers = {
             "held out in a task": lambda: _iter_task_texts(job),

@@ -5,19 +5,23 @@ from typing import Self
 
 from conceptlab.config.evidence import Gold
 from conceptlab.execution.job import Job
+from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
 class Config(StageConfig):
     gold: Gold
     parts_of_speech: list[str]
+    language: str = ENGLISH
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
         study = context.study
         assert study.evidence.gold
         gold = study.evidence.gold.model_copy(update={"path": "", "sources": None})
-        return cls(gold=gold, parts_of_speech=sorted(study.sets.parts_of_speech))
+        return cls(
+            gold=gold, parts_of_speech=sorted(study.sets.parts_of_speech), language=study.language
+        )
 
     @classmethod
     def list_files(cls, context: StageContext) -> dict[str, list[Path]]:
@@ -28,5 +32,5 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     from conceptlab.concepts.gold import read_gold
 
-    targets = read_gold(job.files["gold"][0], config.gold, config.parts_of_speech)
+    targets = read_gold(job.files["gold"][0], config.gold, config.parts_of_speech, config.language)
     targets.to_parquet(job.get_output("nouns"), index=False)

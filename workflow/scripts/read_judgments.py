@@ -5,12 +5,15 @@ from typing import Self
 
 from conceptlab.config.evidence import RATING_COLUMNS
 from conceptlab.execution.job import Job
+from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
 
 class Config(StageConfig):
     max_rows: int | None
     parts_of_speech: list[str] = []
+    """Set for substitutes."""
+    language: str = ENGLISH
     """Set for substitutes."""
     hub_columns: dict[str, list[str]] = {}
 
@@ -19,7 +22,11 @@ class Config(StageConfig):
         evidence = context.study.evidence
         if context.rule == "read_substitutes":
             parts_of_speech = sorted(context.study.sets.parts_of_speech)
-            return cls(max_rows=evidence.max_rows, parts_of_speech=[*parts_of_speech])
+            return cls(
+                max_rows=evidence.max_rows,
+                parts_of_speech=[*parts_of_speech],
+                language=context.study.language,
+            )
         columns = {name: entry.columns for name, entry in evidence.hub_ratings.items()}
         return cls(max_rows=evidence.max_rows, hub_columns=columns)
 
@@ -48,7 +55,7 @@ def run(job: Job, config: Config) -> None:
     tables = []
     for name, (path,) in sorted((job.files | downloads).items()):
         if config.parts_of_speech:
-            table = read_rated_substitutes(path, config.parts_of_speech)
+            table = read_rated_substitutes(path, config.parts_of_speech, config.language)
         else:
             table = read_ratings(path, config.hub_columns.get(name, RATING_COLUMNS))
         table = table.assign(gold=name, row=range(len(table)))

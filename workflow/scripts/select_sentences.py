@@ -6,6 +6,7 @@ from typing import Self
 from conceptlab.config.data import Sentences
 from conceptlab.execution.job import Job
 from conceptlab.files import write_json
+from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.held_out import needs_overlap_search
 from conceptlab.pipeline.stage import StageConfig, StageContext, measure_sentences
 
@@ -15,6 +16,7 @@ class Config(StageConfig):
     id_column: str | None
     sentences: Sentences
     seed: int
+    language: str = ENGLISH
     excluded: list[str] = []
     """What `find_overlaps` found in other domains. As a setting, unlike an input, it changes the
     key only when held-out text changes this domain's sentences."""
@@ -32,6 +34,7 @@ class Config(StageConfig):
             id_column=corpus.id_column,
             sentences=study.sentences,
             seed=study.data_seed,
+            language=study.language,
             excluded=overlaps.get(domain, []),
             excluded_by_cause=overlaps.get(f"{domain}/by_cause", {}),
         )
@@ -53,7 +56,7 @@ def run(job: Job, config: Config) -> None:
     documents = iter_documents(paths, config.text_column, config.id_column)
     with TextSpool(job.output_directory) as spool:
         covered = find_covered_sentences(job.get_file_groups(f"covering/{domain}/"))
-        groups = DocumentGroups(documents, spool, config.seed, covered)
+        groups = DocumentGroups(documents, spool, config.seed, covered, config.language)
         excluded = {OTHER_DOMAIN: config.excluded, **config.excluded_by_cause}
         sentences, dropped = select_sentences(groups, config.sentences, excluded)
     sentences.assign(domain=domain).to_parquet(job.get_output("sentences"), index=False)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from conceptlab.concepts.sets import build_slots
-from conceptlab.concepts.slots import Slot
+from conceptlab.languages.slot import Slot
 
 MAX_BLOCK_SIZE = 128  # targets in one assignment problem, which takes cubic time
 TARGET_COLUMNS = ["source", "domain", "split", "sentence", "start"]

@@ -10,12 +10,16 @@ from uuid import uuid4
 import pandas as pd
 
 from conceptlab.concepts.backends import Chat, Reply
+from conceptlab.concepts.replies import LIST_PATTERN, NON_ENGLISH_LIST_PATTERN
 from conceptlab.concepts.served_model import ModelChangedError
-from conceptlab.config.concepts import LlmSource
+from conceptlab.config.concepts import MESSAGE, LlmSource
 from conceptlab.files import hash_json, read_json, write_json
+from conceptlab.languages.column import get_table_language
+from conceptlab.languages.registry import ENGLISH, get_language
 from conceptlab.progress import track_progress
 
 log = logging.getLogger(__name__)
+LANGUAGE_INSTRUCTION = "Answer in {name}, with words inflected to replace it in that sentence."
 
 
 def generate_replies(
@@ -29,10 +33,18 @@ def generate_replies(
     `source.model.revision` must be pinned, since it is part of the cache key. `verify_model`
     raises if a server has changed its model. It is called before and after generation.
     """
+    language, list_pattern = get_table_language(targets), LIST_PATTERN
+    cache_key = [source.model.model_dump(), source.base_url, source.max_new_tokens]
+    if language != ENGLISH:
+        list_pattern = NON_ENGLISH_LIST_PATTERN
+        cache_key.append(list_pattern)
+        if source.message == MESSAGE:
+            instruction = LANGUAGE_INSTRUCTION.format(name=get_language(language).name)
+            source = source.model_copy(update={"message": f"{MESSAGE} {instruction}"})
     spans = zip(targets.sentence, targets.start, targets.end, strict=True)
     chats = [_build_chat(source, sentence, sentence[start:end]) for sentence, start, end in spans]
     keys = [hash_json(chat) for chat in chats]
-    shards = cache / hash_json([source.model.model_dump(), source.base_url, source.max_new_tokens])
+    shards = cache / hash_json(cache_key)
     replies = _read_cached_replies(shards)
     missing = {key: chat for key, chat in zip(keys, chats, strict=True) if key not in replies}
     log.info(
@@ -42,7 +54,7 @@ def generate_replies(
         verify_model()
         new_shards = []
         backend = import_module(f"conceptlab.concepts.backends.{source.backend}_backend")
-        generate_batch = backend.load_generator(source)
+        generate_batch = backend.load_generator(source, list_pattern)
         queue = sorted(missing, key=lambda key: len(missing[key][-1]["content"]))
         for first in track_progress(range(0, len(queue), backend.SHARD_SIZE), "generating"):
             batch = queue[first : first + backend.SHARD_SIZE]

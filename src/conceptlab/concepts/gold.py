@@ -9,27 +9,33 @@ from typing import Any
 
 import pandas as pd
 
-from conceptlab.concepts import lexicon
 from conceptlab.concepts.set_files import parse_items, parse_target_span
 from conceptlab.concepts.sets import build_slots
 from conceptlab.config.evidence import Gold
 from conceptlab.data.table_reader import iter_rows
 from conceptlab.data.text import normalize_label
 from conceptlab.errors import InputError
+from conceptlab.languages.column import assign_language, get_table_language
+from conceptlab.languages.grammar import lemmatize_phrase
+from conceptlab.languages.registry import ENGLISH
 
 
-def read_gold(path: Path, gold: Gold, parts_of_speech: Iterable[str]) -> pd.DataFrame:
+def read_gold(
+    path: Path, gold: Gold, parts_of_speech: Iterable[str], language: str = ENGLISH
+) -> pd.DataFrame:
     """Return the targets of `path`, with their accepted substitutes in the column `gold`."""
-    table = _read_targets(path, gold, parts_of_speech)
+    table = assign_language(_read_targets(path, gold, parts_of_speech), language)
     accepted = [
         [w for w, share in each.items() if share >= gold.min_share] for each in table.shares
     ]
     return table.drop(columns="shares").assign(gold=accepted)
 
 
-def read_rated_substitutes(path: Path, parts_of_speech: Iterable[str]) -> pd.DataFrame:
+def read_rated_substitutes(
+    path: Path, parts_of_speech: Iterable[str], language: str = ENGLISH
+) -> pd.DataFrame:
     """Return the targets whose one-word `candidates`, inflected to fit, differ in `weights`."""
-    table, rows = _read_targets(path, Gold(path=""), parts_of_speech), []
+    table, rows = assign_language(_read_targets(path, Gold(path=""), parts_of_speech), language), []
     for target, slot in zip(table.itertuples(), build_slots(table), strict=True):
         by_share = sorted(target.shares.items(), key=lambda item: item[1])
         weights = {slot.inflect_candidate(word) or " ": share for word, share in by_share}
@@ -80,10 +86,11 @@ def _parse_shares(path: Path, row_number: int, cell: Any) -> dict[str, float]:
 def compute_quality(sets: pd.DataFrame) -> dict[str, float | None]:
     """Return precision, recall and coverage over lemmas, micro-averaged over the targets."""
     true_positives = proposed = expected = covered = 0
+    language = get_table_language(sets)
     for members, gold, pos in zip(sets.members, sets.gold, sets.pos, strict=True):
         predicted, baseline_value = (
-            _lemmatize_all([] if members is None else members[1:], pos),
-            _lemmatize_all(gold, pos),
+            _lemmatize_all([] if members is None else members[1:], pos, language),
+            _lemmatize_all(gold, pos, language),
         )
         true_positives += len(predicted & baseline_value)
         proposed += len(predicted)
@@ -98,5 +105,5 @@ def compute_quality(sets: pd.DataFrame) -> dict[str, float | None]:
     }
 
 
-def _lemmatize_all(words: Iterable[str], pos: str) -> set[str]:
-    return {lexicon.lemmatize_phrase(word.strip("\"' ").lower(), pos) for word in words}
+def _lemmatize_all(words: Iterable[str], pos: str, language: str) -> set[str]:
+    return {lemmatize_phrase(word.strip("\"' "), pos, language) for word in words}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from conceptlab.concepts.proposals import InvalidItem, Proposal, VerbatimWord
 from conceptlab.concepts.rejections import Rejections
-from conceptlab.concepts.slots import OFFENSIVE, Slot
+from conceptlab.languages.slot import OFFENSIVE, Slot
 
 
 class ConceptSet(NamedTuple):

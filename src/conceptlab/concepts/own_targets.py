@@ -17,12 +17,12 @@ def merge_targets(
     covered: Collection[TargetSpan] | None = None,
     adds_covered: bool = False,
 ) -> pd.DataFrame:
-    """Return the targets of `sentences`, with what was dropped in `attrs`.
+    """Return the targets of `sentences`, with what was dropped in `attrs`, and without `language`.
 
     `covered` are the only spans that may be targets. With `adds_covered`, all of them are.
     Of overlapping spans the longest is kept. One that the tagger lacks counts as a noun.
     """
-    rejections = Rejections()
+    rejections, tagged = Rejections(), tagged.drop(columns="language", errors="ignore")
     rows = {row[:3]: row for row in tagged.itertuples(index=False, name=None)}
     spans: dict[str, set[tuple[int, int]]] = {
         sentence: {span for each in thesauri for span in each.iter_spans(sentence)}

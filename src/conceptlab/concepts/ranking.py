@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import expit, log_softmax
 from wordfreq import zipf_frequency
 
-from conceptlab.concepts import lexicon
-from conceptlab.concepts.offensive import list_common_names
 from conceptlab.concepts.sets import build_slots
-from conceptlab.concepts.slots import Slot
+from conceptlab.languages.english import lexicon
+from conceptlab.languages.english.offensive import list_common_names
+from conceptlab.languages.slot import Slot
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 

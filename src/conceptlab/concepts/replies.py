@@ -8,6 +8,11 @@ from conceptlab.config.concepts import SYSTEM_PROMPT
 # Appendix A's `[item1, item2]`. It is bounded, so a constrained reply cannot loop for ever.
 _ITEM = r"[A-Za-z][a-z-]{0,19}( [a-z][a-z-]{0,19}){0,2}"
 LIST_PATTERN = rf"\[({_ITEM}(, {_ITEM}){{0,9}})?\]"
+# Other languages need capitals, long compounds, and Latin, Greek, Cyrillic or Hangul letters.
+_LETTERS = "A-Za-zÀ-ÖØ-öø-ɏΆΈ-ΊΌΎ-ΡΣ-ώЀ-џ가-힣"
+_WORD = f"[{_LETTERS}][{_LETTERS}'-]{{0,39}}"
+_PHRASE = f"{_WORD}( {_WORD}){{0,2}}"
+NON_ENGLISH_LIST_PATTERN = rf"\[({_PHRASE}(, {_PHRASE}){{0,9}})?\]"
 
 _ECHO = re.compile(r"\W*items? ?\d*\W+|items? ?\d+|.*\n.*", re.IGNORECASE | re.DOTALL)
 _MAX_SYNONYM_WORDS = 5  # words; anything longer is a sentence

@@ -5,14 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from conceptlab.concepts.lexicon import has_ambiguous_number
 from conceptlab.concepts.members import select_members
 from conceptlab.concepts.proposals import validate_proposals
 from conceptlab.concepts.rejections import ATTRIBUTE, Rejections
-from conceptlab.concepts.slots import Slot
-from conceptlab.concepts.targets import check_parts_of_speech, get_penn_tags
+from conceptlab.concepts.targets import check_parts_of_speech
 from conceptlab.config.concepts import Sets
 from conceptlab.errors import InputError
+from conceptlab.languages.column import get_table_language
+from conceptlab.languages.grammar import create_slots
+from conceptlab.languages.slot import Slot
 
 
 def build_slots(targets: pd.DataFrame) -> list[Slot]:
@@ -22,17 +23,11 @@ def build_slots(targets: pd.DataFrame) -> list[Slot]:
             raise InputError(f"Characters {start} to {end} are not a word of {sentence!r}.")
     kinds = list(targets.pos) if "pos" in targets else ["NOUN"] * len(spans)
     check_parts_of_speech(dict.fromkeys(kinds))
-    tagged = {
-        (sentence, start)
-        for (sentence, start, end), pos in zip(spans, kinds, strict=True)
-        if pos != "NOUN" or has_ambiguous_number(sentence[start:end].lower())
-    }
-    all_tags = get_penn_tags(sorted(sentence for sentence, _ in tagged))
-    tags = {span: all_tags.get(span, "") for span in tagged}
-    return [
-        Slot.from_span(sentence, int(start), int(end), pos, tags.get((sentence, start), ""))
-        for (sentence, start, end), pos in zip(spans, kinds, strict=True)
-    ]
+    rows = zip(spans, kinds, strict=True)
+    return create_slots(
+        [(sentence, int(start), int(end), pos) for (sentence, start, end), pos in rows],
+        get_table_language(targets),
+    )
 
 
 def build_sets(

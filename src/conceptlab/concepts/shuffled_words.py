@@ -9,7 +9,7 @@ import pandas as pd
 
 from conceptlab.concepts.proposals import VerbatimWord
 from conceptlab.concepts.sets import build_slots
-from conceptlab.concepts.slots import Slot
+from conceptlab.languages.slot import Slot
 
 MAX_ATTEMPTS = 200  # for one target among the unused words, so that the time stays linear
 
@@ -30,7 +30,7 @@ def shuffle_words(sets: pd.DataFrame, seed: int) -> list[list[str] | None]:
     for name, indices in groups.items():
         generator = Random(f"{seed} {name}")
         words = [
-            VerbatimWord(word) if is_verbatim[index] else word.lower()
+            VerbatimWord(word) if is_verbatim[index] else slots[index].convert_to_candidate(word)
             for index in indices
             for word in members[index][1:]
         ]
@@ -45,11 +45,17 @@ def shuffle_words(sets: pd.DataFrame, seed: int) -> list[list[str] | None]:
 def _draw_words(
     slot: Slot, members: Sequence[str], unused: deque[str], words: Sequence[str], generator: Random
 ) -> list[str]:
-    """Take a word from `unused` for each substitute, and repeat any of `words` where none fits."""
+    """Take a word from `unused` for each substitute, and repeat any of `words` where none fits.
+
+    An unfiltered word that does not agree with the target is the last choice.
+    """
     excluded, count = slot.list_related_words(members), len(members) - 1
     drawn: list[str] = []
 
-    def accept_word(word: str) -> bool:
+    def accept_word(word: str, needs_agreement: bool = True) -> bool:
+        is_checked = needs_agreement and isinstance(word, VerbatimWord)
+        if is_checked and not slot.matches_morphology(word):
+            return False
         inflected = word if isinstance(word, VerbatimWord) else slot.inflect_candidate(word)
         if not inflected or inflected.lower() in excluded:
             return False
@@ -62,7 +68,10 @@ def _draw_words(
             unused.append(word)
     if len(drawn) < count:
         offset = generator.randrange(len(words))
-        for index in chain(range(offset, len(words)), range(offset)):
-            if accept_word(words[index]) and len(drawn) == count:
-                break
+        for needs_agreement in (True, False):
+            for index in chain(range(offset, len(words)), range(offset)):
+                word = words[index]
+                is_tried = needs_agreement or isinstance(word, VerbatimWord)
+                if is_tried and accept_word(word, needs_agreement) and len(drawn) == count:
+                    return drawn
     return drawn

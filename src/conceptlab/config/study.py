@@ -105,6 +105,9 @@ class Study(BaseConfig):
     """The directory that the catalog's files are in."""
     results_dir: str = "results"
     """The directory for all studies."""
+    language: str = "en"
+    """The ISO 639-1 code of the corpora's language, such as `de`. It selects the tagger, the
+    sentence splitter, the language filter, word frequencies and the list of slurs."""
     model: Model
     quantization: Literal["none", "nf4"] = "none"
     """How the base model is loaded, in every stage."""
@@ -192,12 +195,17 @@ class Study(BaseConfig):
             if origin.kind != "file" and "{domain}" not in str(origin.settings)
         ]
 
+    @property
+    def called_sources(self) -> list[str]:
+        """The sources that a job calls, with those that the controls among them imitate."""
+        used = [*self.scored_sources, *self.judged_sources]
+        return sorted({*used, *map(self.resolve_origin, used)})
+
     def list_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
         """Return the config key, component and settings of each entry that a job calls."""
-        used = [*self.scored_sources, *self.judged_sources]
         variants = ((name, self.catalog.variants[name]) for name in self.variants)
         components = [(f"catalog.variants.{n}", v.component, v.settings) for n, v in variants]
-        for name in sorted({*used, *map(self.resolve_origin, used)}):
+        for name in self.called_sources:
             source = self.catalog.sources[name]
             settings = source.settings | source.resolve_files(self.resolve_data_path)
             components.append((f"catalog.sources.{name}", source.component, settings))

@@ -13,7 +13,6 @@ import pandas as pd
 
 from conceptlab.config.data import SPLITS, Sentences, Split
 from conceptlab.data.documents import DocumentGroups
-from conceptlab.data.language import is_english
 from conceptlab.data.near_copies import NearCopyIndex
 from conceptlab.data.overlaps import (
     HeldOutReaders,
@@ -23,6 +22,8 @@ from conceptlab.data.overlaps import (
 )
 from conceptlab.data.text import normalize_text
 from conceptlab.errors import InputError
+from conceptlab.languages.identification import matches_language
+from conceptlab.languages.registry import get_language
 
 # A held-out split is spread over 5% of the groups. In a small corpus, it gets more than that.
 SPREAD_FRACTION, MIN_SPREAD_GROUPS = 0.05, 25
@@ -91,8 +92,8 @@ class SentenceSelector:
             return NOT_COVERED
         if not self._sizes.min_words <= len(sentence.split()) <= self._sizes.max_words:
             return "too short or too long"
-        if not is_english(sentence):
-            return "not English"
+        if not matches_language(sentence, self._groups.language):
+            return f"not {get_language(self._groups.language).name}"
         if normalize_text(sentence) in self._seen:
             return "duplicate"
         return "near-copy of a held-out sentence" if sentence in self._held_out_index else None
@@ -143,7 +144,8 @@ def select_sentences(
         raise InputError(
             f"The corpus gives only {' and '.join(shortfalls)} ({groups.document_count} documents "
             f"in {len(groups)} groups, each of which stays in one split{dropped}). "
-            "Add English text, or lower the sizes under `sentences`."
+            f"Add {get_language(groups.language).name} text, set `language` to that of the corpus, "
+            "or lower the sizes under `sentences`."
         )
     return table, dict(counts)
 

@@ -7,10 +7,11 @@ from random import Random
 
 import numpy as np
 
-from conceptlab.data.segmentation import split_sentences
 from conceptlab.data.spool import TextSpool
 from conceptlab.data.table_reader import iter_strings
 from conceptlab.data.text import clean_text, hash_text, normalize_group_id, split_paragraphs
+from conceptlab.languages.registry import ENGLISH
+from conceptlab.languages.segmentation import split_sentences
 
 
 def iter_documents(
@@ -40,7 +41,9 @@ class DocumentGroups:
         spool: TextSpool,
         seed: int,
         covered: set[str] | None = None,
+        language: str = ENGLISH,
     ) -> None:
+        self.language = language
         self._spool, self._seed, self.covered = spool, seed, covered
         group_hashes, text_hashes = array("q"), array("q")
         for document, *ids in documents:
@@ -66,8 +69,10 @@ class DocumentGroups:
         for index in self._order[self._starts[rank] : self._starts[rank + 1]]:
             paragraphs = self._spool.read(index).splitlines()
             for paragraph in self._shuffle(paragraphs):
-                is_whole = self.covered and paragraph in self.covered
-                yield from [paragraph] if is_whole else self._shuffle(split_sentences(paragraph))
+                if self.covered and paragraph in self.covered:
+                    yield paragraph
+                else:
+                    yield from self._shuffle(split_sentences(paragraph, self.language))
 
     def _shuffle(self, texts: list[str]) -> list[str]:
         if texts[1:]:

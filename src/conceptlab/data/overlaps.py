@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from conceptlab.data.near_copies import NearCopyIndex
-from conceptlab.data.segmentation import split_sentences
 from conceptlab.data.text import hash_text, normalize_text, split_words
+from conceptlab.languages.english.segmentation import split_sentences
 
 MIN_SENTENCE_WORDS = 3
 MIN_CONTAINED_WORDS = 5

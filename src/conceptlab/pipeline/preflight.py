@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conceptlab.components.loading import bind_settings
-from conceptlab.concepts.resources import get_tagger_directory
+from conceptlab.concepts.language_support import check_source_language
 from conceptlab.config.study import Study
 from conceptlab.config.training import Model
 from conceptlab.data.collectors.page_cache import PageCache
@@ -15,6 +15,8 @@ from conceptlab.data.hub import read_model_config, resolve_dataset_revision, res
 from conceptlab.devices.gpus import check_build_tools
 from conceptlab.errors import InputError
 from conceptlab.files import read_json
+from conceptlab.languages.registry import ENGLISH, get_language
+from conceptlab.languages.resources import get_tagger_directory
 from conceptlab.modeling.architectures import check_causal, estimate_size_billions
 from conceptlab.modeling.quantization import check_quantization
 from conceptlab.modeling.validation import check_model_directory
@@ -29,6 +31,7 @@ from conceptlab.training.tracking import check_mlflow
 
 MAX_CPU_MODEL_BILLIONS = 3
 TAGGING_RULES = ("find_nouns", "build_sets", "sample_distractors", "read_substitutes")
+NON_ENGLISH_TAGGING_RULES = ("select_sentences", "find_overlaps", "judge_sets")
 
 
 def list_missing(study: Study, task: str) -> list[Path]:
@@ -118,8 +121,7 @@ class _Preflight:
         yield from self._check_models()
         yield from self._check_datasets("download_corpus", "download_dataset", "download_ratings")
         yield from self._check_extras()
-        if self._is_online and any(job.rule in TAGGING_RULES for job in self._jobs):
-            yield from _catch_errors(get_tagger_directory)
+        yield from self._check_language()
         if self.runs_vllm:
             yield from self._check_vllm()
         costs = CostModel(self._planner, self._is_cluster, self._is_online)
@@ -142,6 +144,25 @@ class _Preflight:
                 if not component.is_built_in:
                     errors = _catch_errors(bind_settings, component, settings)
                     yield from (f"{key}: {error}" for error in errors)
+
+    def _check_language(self) -> Iterator[str]:
+        language, rules = self._study.language, {job.rule for job in self._jobs}
+        if errors := [*_catch_errors(get_language, language)]:
+            yield f"language: {errors[0]}"
+            return
+        for study in (point.study for point in self._planner.points.values()):
+            for name in study.called_sources:
+                source = study.catalog.sources[name]
+                for error in _catch_errors(check_source_language, source, language):
+                    yield f"catalog.sources.{name}: {error}"
+        if language != ENGLISH and "collect_corpus" in rules:
+            yield (
+                f"language: it is {language!r}, but `collect` gives English text only. Give each "
+                "domain `files` or `hub` under `catalog.corpora`."
+            )
+        tagging_rules = TAGGING_RULES + (() if language == ENGLISH else NON_ENGLISH_TAGGING_RULES)
+        if self._is_online and rules.intersection(tagging_rules):
+            yield from _catch_errors(get_tagger_directory, language)
 
     def _check_extras(self) -> Iterator[str]:
         tracking = self._study.tracking

@@ -17,9 +17,9 @@ def propose_substitutes(
     ] = "synonyms",
 ) -> list[list[str]]:
     """Words from WordNet 3.0, in sense order."""
-    from conceptlab.concepts import lexicon
-    from conceptlab.concepts.offensive import list_common_names
     from conceptlab.concepts.sets import build_slots
+    from conceptlab.languages.english import lexicon
+    from conceptlab.languages.english.offensive import list_common_names
 
     return [
         [

@@ -74,7 +74,8 @@ def get_reply_text(completion: Any) -> str:
     return str(content)
 
 
-def load_generator(source: LlmSource) -> ReplyGenerator:
+def load_generator(source: LlmSource, list_pattern: str = "") -> ReplyGenerator:
+    """`list_pattern` is unused: servers share no option that constrains a reply."""
     client = ChatClient(source)
 
     def generate_batch(chats: Sequence[Chat]) -> list[Reply]:

@@ -20,13 +20,13 @@ from conceptlab.data.hub import resolve_model_directory
 from conceptlab.modeling.loading import load_model
 
 SHARD_SIZE = 32
-_LIST = regex.compile(LIST_PATTERN)
 
 
 class _ListConstraint(LogitsProcessor):
     """Restricts each row to its most probable token that keeps the reply a valid list prefix."""
 
-    def __init__(self, tokenizer: Any, prompt_length: int) -> None:
+    def __init__(self, tokenizer: Any, prompt_length: int, pattern: Any) -> None:
+        self._pattern = pattern
         self._tokenizer = tokenizer
         self._prompt_length = prompt_length
 
@@ -44,12 +44,13 @@ class _ListConstraint(LogitsProcessor):
             for width in (32, len(scores)):
                 for token in scores.topk(min(width, len(scores))).indices.tolist():
                     text = self._tokenizer.decode([*reply, token])
-                    if _LIST.fullmatch(text, partial=True):
+                    if self._pattern.fullmatch(text, partial=True):
                         return int(token)
         return int(self._tokenizer.eos_token_id)
 
 
-def load_generator(source: LlmSource) -> ReplyGenerator:
+def load_generator(source: LlmSource, list_pattern: str = LIST_PATTERN) -> ReplyGenerator:
+    pattern = regex.compile(list_pattern)
     directory = str(resolve_model_directory(source.model))
     tokenizer = load_chat_tokenizer(directory)
     tokenizer.pad_token = tokenizer.eos_token
@@ -68,9 +69,9 @@ def load_generator(source: LlmSource) -> ReplyGenerator:
             max_new_tokens=source.max_new_tokens,
             eos_token_id=tokenizer.eos_token_id,
             pad_token_id=tokenizer.eos_token_id,
-            logits_processor=LogitsProcessorList([_ListConstraint(tokenizer, length)]),
+            logits_processor=LogitsProcessorList([_ListConstraint(tokenizer, length, pattern)]),
         )
         texts = tokenizer.batch_decode(tokens[:, length:], skip_special_tokens=True)
-        return [Reply(text, "stop" if _LIST.fullmatch(text) else "length") for text in texts]
+        return [Reply(text, "stop" if pattern.fullmatch(text) else "length") for text in texts]
 
     return generate_batch

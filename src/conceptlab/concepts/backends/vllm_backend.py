@@ -32,7 +32,9 @@ MAX_PROMPT_TOKENS = 1536
 EXIT_TIMEOUT_SECONDS = 20
 
 
-def build_options(source: LlmSource, directory: str) -> dict[str, Any]:
+def build_options(
+    source: LlmSource, directory: str, list_pattern: str = LIST_PATTERN
+) -> dict[str, Any]:
     """Return the argument of `vllm_engine`."""
     engine_options = {
         "model": directory,
@@ -43,7 +45,7 @@ def build_options(source: LlmSource, directory: str) -> dict[str, Any]:
         "load_format": "safetensors",
         "seed": 0,
     }
-    sampling_options = {"max_tokens": source.max_new_tokens, "regex": LIST_PATTERN}
+    sampling_options = {"max_tokens": source.max_new_tokens, "regex": list_pattern}
     return {"engine": engine_options, "sampling": sampling_options}
 
 
@@ -105,11 +107,11 @@ def _stop_process(process: subprocess.Popen[str]) -> None:
             process.stdin.close()
 
 
-def load_generator(source: LlmSource) -> ReplyGenerator:
+def load_generator(source: LlmSource, list_pattern: str = LIST_PATTERN) -> ReplyGenerator:
     directory = str(resolve_model_directory(source.model))
     tokenizer = load_chat_tokenizer(directory)
     python = os.environ.get(VLLM_PYTHON_VARIABLE) or sys.executable
-    engine = EngineProcess(python, build_options(source, directory))
+    engine = EngineProcess(python, build_options(source, directory, list_pattern))
 
     def fits_context(chat: Chat) -> bool:
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)

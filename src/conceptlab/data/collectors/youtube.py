@@ -11,8 +11,9 @@ from googleapiclient.errors import HttpError
 
 from conceptlab.config.data import Collection
 from conceptlab.data.collectors import RESUME_HINT, Document, Page, get_api_key
-from conceptlab.data.language import is_english
 from conceptlab.errors import InputError
+from conceptlab.languages.identification import matches_language
+from conceptlab.languages.registry import ENGLISH
 
 QUERY = "review|tutorial|vlog|interview"
 PAGES_PER_VIDEO = 2  # so that no video makes much of the corpus
@@ -91,7 +92,9 @@ class _Client:
             if each["publishedAt"][:10] >= self._start[:10]
         )
         # relevanceLanguage only ranks the videos.
-        return [each for each in documents if is_english(each.text.replace("@user", ""))]
+        return [
+            each for each in documents if matches_language(each.text.replace("@user", ""), ENGLISH)
+        ]
 
     def _execute(self, request: Any, tolerated: set[str] | None = None) -> Any:
         request.headers["X-goog-api-key"] = self._key  # the client logs addresses, but not headers

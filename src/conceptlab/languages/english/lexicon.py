@@ -10,7 +10,7 @@ import nltk
 from nltk.corpus.reader.wordnet import WordNetCorpusReader
 from wordfreq import zipf_frequency
 
-from conceptlab.concepts.resources import get_nltk_data_directory
+from conceptlab.languages.resources import get_nltk_data_directory
 
 WORDNET_POS = {"NOUN": "n", "VERB": "v", "ADJ": "a"}
 _PREPOSITION = re.compile(r"[ -](?:of|in|at|for|on|to|with|by|de)[ -]")

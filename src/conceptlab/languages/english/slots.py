@@ -1,7 +1,7 @@
 """Inflection of a substitute to agree with its target's number, tense, case and article."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -10,10 +10,12 @@ import inflect
 import lemminflect
 from spacy.lang.en.stop_words import STOP_WORDS
 
-from conceptlab.concepts import lexicon
-from conceptlab.concepts.offensive import is_offensive
+from conceptlab.languages.english import lexicon
+from conceptlab.languages.english.offensive import is_offensive
+from conceptlab.languages.pipelines import tag_texts
+from conceptlab.languages.registry import ENGLISH
+from conceptlab.languages.slot import NO_COMMON_WORD, OFFENSIVE, Slot, strip_candidate
 
-OFFENSIVE = "offensive"
 _WORD = r"[^\W\d_]+(?:-[^\W\d_]+)*"
 _PHRASE = re.compile(rf"{_WORD}(?:['’]s|s['’])?(?: {_WORD}){{0,2}}")
 _ARTICLE_BEFORE = re.compile(r"(?<![\w'’-])(an?) [\"'“‘(]?$", re.IGNORECASE)
@@ -26,7 +28,7 @@ _NO_PHRASE_START = {"a", "an", "the", "to", "be", "in", "of", "for", "on", "at",
 
 
 @dataclass(frozen=True)
-class Slot:
+class EnglishSlot(Slot):
     word: str
     article: str | None
     pos: str = "NOUN"
@@ -70,19 +72,17 @@ class Slot:
         synonyms = filter(None, map(self.inflect_candidate, names))
         return {word.lower() for word in [*members, *synonyms]}
 
-    def inflect_candidate(self, candidate: str) -> str | None:
-        """Return `candidate` inflected and cased for this slot, or None if it is invalid here."""
-        return self.fit_candidate(candidate)[0]
+    def convert_to_candidate(self, member: str) -> str:
+        return member.lower()
 
     def fit_candidate(self, candidate: str) -> tuple[str | None, str]:
-        """Return what `inflect_candidate` does, and the cause if that is None."""
         phrase = (
             self._inflect_noun(candidate)
             if self.pos == "NOUN"
             else self._inflect_verb_or_adjective(candidate)
         )
         if not phrase or phrase == self.word.lower():
-            return None, "no other common word in the target's part of speech and form"
+            return None, NO_COMMON_WORD
         if is_offensive(phrase, self.pos):
             return None, OFFENSIVE
         if not self.matches_article(phrase):
@@ -102,7 +102,7 @@ class Slot:
         return _inflect_number(phrase, self._is_plural)
 
     def _inflect_verb_or_adjective(self, candidate: str) -> str | None:
-        text = _strip_candidate(candidate).lower().removeprefix("to ")
+        text = strip_candidate(candidate).lower().removeprefix("to ")
         if not _PHRASE.fullmatch(text):
             return None
         lemma, tag = _analyze_form(self.word.lower(), self.pos, self.tag)
@@ -142,8 +142,20 @@ class Slot:
         return phrase.capitalize() if self.word[0].isupper() else phrase
 
 
-def _strip_candidate(candidate: str) -> str:
-    return " ".join(candidate.replace("_", " ").split()).strip("\"'“”‘’[]. ")
+def build_english_slots(spans: Sequence[tuple[str, int, int, str]]) -> list[EnglishSlot]:
+    """Return a slot for each (sentence, start, end, part of speech)."""
+    tagged = {
+        (sentence, start)
+        for sentence, start, end, pos in spans
+        if pos != "NOUN" or lexicon.has_ambiguous_number(sentence[start:end].lower())
+    }
+    documents = tag_texts(sorted({sentence for sentence, _ in tagged}), ENGLISH)
+    all_tags = {(text, token.idx): token.tag_ for text, document in documents for token in document}
+    tags = {span: all_tags.get(span, "") for span in tagged}
+    return [
+        EnglishSlot.from_span(sentence, start, end, pos, tags.get((sentence, start), ""))
+        for sentence, start, end, pos in spans
+    ]
 
 
 @cache
@@ -160,7 +172,7 @@ def _analyze_form(word: str, pos: str, tag: str) -> tuple[str, str]:
 @cache
 def _parse_common_noun(candidate: str) -> str | None:
     """Return `candidate` in lower case, or None if it is not a common noun phrase."""
-    text = _strip_candidate(candidate)
+    text = strip_candidate(candidate)
     if len(text) < 2 or not _PHRASE.fullmatch(text):
         return None
     phrase = text.lower()

@@ -1,4 +1,4 @@
-"""The tagger and WordNet, unpacked once into the user's cache."""
+"""The taggers and WordNet, unpacked once into the user's cache."""
 
 import asyncio
 import importlib.metadata
@@ -6,6 +6,7 @@ import importlib.util
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,23 @@ from platformdirs import user_cache_path
 
 from conceptlab.errors import InputError
 from conceptlab.files import create_directory_atomically
+from conceptlab.languages.registry import ENGLISH, TAGGER_VERSION, get_language
 
-TAGGER = "en_core_web_sm-3.8.0"
 CHANNEL = "conda-forge"
-_TAGGER_PACKAGE = "spacy-model-en_core_web_sm ==3.8.0"
 
 
-def get_tagger_directory() -> Path:
-    """Return the directory of spaCy's small English model: installed, or from conda-forge once."""
-    package = importlib.util.find_spec(TAGGER.partition("-")[0])
+def get_tagger_directory(language: str = ENGLISH) -> Path:
+    """Return the directory of the language's spaCy pipeline: installed, or downloaded once."""
+    name = get_language(language).tagger
+    release, package = f"{name}-{TAGGER_VERSION}", importlib.util.find_spec(name)
     if (
         package
         and package.origin
-        and (installed := Path(package.origin).with_name(TAGGER)).is_dir()
+        and (installed := Path(package.origin).with_name(release)).is_dir()
     ):
         return installed
-    return next(_get_cached_directory(TAGGER, _download_tagger).rglob("config.cfg")).parent
+    directory = _get_cached_directory(release, partial(_download_tagger, name))
+    return next(directory.rglob("config.cfg")).parent
 
 
 def get_nltk_data_directory() -> Path:
@@ -70,13 +72,16 @@ def get_channel_url() -> str:
     return next((url for url in listed if url.endswith(f"/{CHANNEL}")), default)
 
 
-def _download_tagger(directory: Path) -> None:
+def _download_tagger(name: str, directory: Path) -> None:
     from rattler import Client, Gateway
     from rattler.package_streaming import download_and_extract
 
     async def download() -> None:
         found = await Gateway().query(
-            [get_channel_url()], ["noarch"], [_TAGGER_PACKAGE], recursive=False
+            [get_channel_url()],
+            ["noarch"],
+            [f"spacy-model-{name} =={TAGGER_VERSION}"],
+            recursive=False,
         )
         record = found[0][0]
         await download_and_extract(Client(), record.url, directory, record.sha256)

@@ -1,13 +1,12 @@
 """Slurs and obscenities, by WordNet's usage labels and the word list of glin-profanity."""
 
-import importlib.metadata
 import re
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from conceptlab.concepts import lexicon
-from conceptlab.files import read_json
+from conceptlab.languages.english import lexicon
+from conceptlab.languages.registry import ENGLISH
+from conceptlab.languages.slurs import load_slurs
 
 _USAGE_LABELS = {"obscenity.n.02", "ethnic_slur.n.01", "disparagement.n.01"}
 _GLOSS_LABEL = re.compile(
@@ -19,20 +18,13 @@ _GLOSS_LABEL = re.compile(
 
 
 @cache
-def _load_word_list() -> frozenset[str]:
-    distribution = importlib.metadata.distribution("glin-profanity")
-    path = distribution.locate_file("glin_profanity/data/dictionaries/english.json")
-    return frozenset(read_json(Path(str(path)))["words"])
-
-
-@cache
 def is_offensive_sense(synset: Any) -> bool:
     """Return whether WordNet labels `synset`, or the word list has two or more of its names."""
     names = [name.replace("_", " ") for name in synset.lemma_names()]
     return bool(
         _USAGE_LABELS.intersection(label.name() for label in synset.usage_domains())
         or _GLOSS_LABEL.search(synset.definition())
-        or len(_load_word_list().intersection(names)) > 1
+        or len(load_slurs(ENGLISH).intersection(names)) > 1
     )
 
 
@@ -41,7 +33,7 @@ def is_offensive(phrase: str, pos: str) -> bool:
     """Return whether the lower-case `phrase`, or a word of it, is listed or mainly offensive."""
     forms = {phrase, *re.split("[ -]", phrase)}
     forms |= {lexicon.lemmatize_phrase(form, pos) for form in forms}
-    return any(form in _load_word_list() or _is_mainly_offensive(form, pos) for form in forms)
+    return any(form in load_slurs(ENGLISH) or _is_mainly_offensive(form, pos) for form in forms)
 
 
 def _is_mainly_offensive(lemma: str, pos: str) -> bool:

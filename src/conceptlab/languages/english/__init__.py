@@ -1,0 +1,1 @@
+"""English's inflection, WordNet and sentence splitter."""
