@@ -14,6 +14,7 @@ from conceptlab.pipeline.paths import (
     get_adapter_files,
     get_benchmark_files,
     get_curve_file,
+    get_model_files,
     get_result_files,
     get_run_files,
     get_score_files,
@@ -43,8 +44,7 @@ def get_report_inputs(parts):
     table_rules = (getattr(rules, name) for part in parts for name in TABLE_RULES[part])
     inputs = {kind: files for each in table_rules for kind, files in each.input.items()}
     if "ncp" in parts:
-        adapters = grid.list_adapter_directories(trained_runs)
-        inputs["post_training_curves"] = [*map(get_curve_file, adapters)]
+        inputs["post_training_curves"] = grid.list_curve_files(trained_runs)
         inputs["fine_tuning_curves"] = [*map(get_curve_file, tuned_directories)]
     return inputs
 

@@ -8,6 +8,8 @@ rule post_train:
         curve=get_curve_file(paths.adapter),
     log:
         paths.get_log("post_train", "{domain}", "{variant}", "seed{seed}"),
+    wildcard_constraints:
+        variant=match_any(grid.list_variants(None)),
     conda:
         "../../envs/conceptlab.yaml"
     threads: study.compute.threads
@@ -15,6 +17,46 @@ rule post_train:
         **pipeline.get_resources(uses_gpu=True),
     params:
         script="post_train.py",
+    shell:
+        pipeline.command
+
+
+rule import_adapter:
+    input:
+        model=paths.base_model,
+    output:
+        **get_adapter_files(paths.adapter),
+    log:
+        paths.get_log("import_adapter", "{domain}", "{variant}", "seed{seed}"),
+    wildcard_constraints:
+        variant=match_any(grid.list_variants("adapter")),
+    conda:
+        "../../envs/conceptlab.yaml"
+    threads: study.compute.threads
+    resources:
+        **pipeline.get_resources(uses_gpu=True),
+    params:
+        script="import_model.py",
+    shell:
+        pipeline.command
+
+
+rule import_model:
+    input:
+        model=paths.base_model,
+    output:
+        **get_model_files(paths.adapter),
+    log:
+        paths.get_log("import_model", "{domain}", "{variant}", "seed{seed}"),
+    wildcard_constraints:
+        variant=match_any(grid.list_variants("full_model")),
+    conda:
+        "../../envs/conceptlab.yaml"
+    threads: study.compute.threads
+    resources:
+        **pipeline.get_resources(uses_gpu=True),
+    params:
+        script="import_model.py",
     shell:
         pipeline.command
 

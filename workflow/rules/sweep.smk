@@ -3,7 +3,7 @@ root_paths = pipeline.root_paths
 point_inputs = verdict_inputs | {
     "validation": expand(paths.validation, parent=parents[1:]),
     "metrics": list_files(get_result_files, tuned_directories, "metrics"),
-    "post_training_curves": [*map(get_curve_file, grid.list_adapter_directories(trained_runs))],
+    "post_training_curves": grid.list_curve_files(trained_runs),
     "fine_tuning_curves": [*map(get_curve_file, tuned_directories)],
 }
 

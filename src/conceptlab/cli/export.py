@@ -8,6 +8,7 @@ import typer
 
 from conceptlab.errors import InputError
 from conceptlab.files import create_directory_atomically, read_json
+from conceptlab.pipeline.paths import PARENT_RULES
 
 
 def export_model(
@@ -23,7 +24,7 @@ def export_model(
     from conceptlab.modeling.export import export_adapter, export_merged, export_tokenizer
     from conceptlab.report.model_card import render_model_card
 
-    artifact = ModelArtifact.open(model, "post_train", "fine_tune")
+    artifact = ModelArtifact.open(model, *PARENT_RULES, "fine_tune")
     if output.exists():
         raise InputError(f"{output} already exists. Name a new directory.")
     metrics_path, base = artifact.directory / "metrics.json", artifact.resolve_base_directory()

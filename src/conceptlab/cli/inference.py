@@ -11,23 +11,32 @@ from conceptlab.config.training import LOCAL_MODEL_FILES, Model
 from conceptlab.data.hub import resolve_model_directory
 from conceptlab.errors import InputError
 from conceptlab.files import hash_file, hash_json, read_json
-from conceptlab.modeling.adapters import read_adapter
+from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, FULL_WEIGHTS_FILE, read_adapter
 from conceptlab.modeling.export import split_stack
 from conceptlab.modeling.loading import load_tokenizer
 from conceptlab.modeling.quantization import get_trained_quantization
 from conceptlab.modeling.tokenization import Encoder
-from conceptlab.pipeline.paths import MODEL_LOCATIONS_FILE
+from conceptlab.pipeline.paths import MODEL_LOCATIONS_FILE, PARENT_RULES
 from conceptlab.scoring.resident_model import ResidentModel
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.store.migration import FORMAT_1_MODEL_FILES
 from conceptlab.store.provenance import PROVENANCE_SUFFIX
 
 DIRECTORY_PATTERNS = {
-    "post_train": "adapters/<domain>/<variant>/seed<n>",
+    **dict.fromkeys(PARENT_RULES, "adapters/<domain>/<variant>/seed<n>"),
     "fine_tune": "fine_tuned/<task>/<domain>/<variant>/seed<n>",
     "train_concepts": "conem/runs/<run>/<recipe>",
 }
 logging.disable_progress_bar()
+
+
+def _check_stack(stack: list[Path]) -> list[Path]:
+    if all((stack[0] / name).is_file() for name in (ADAPTER_WEIGHTS_FILE, FULL_WEIGHTS_FILE)):
+        raise InputError(
+            f"{stack[0]} has an adapter and a full model, from two configs. Run the whole study, "
+            "which removes the one that is not planned."
+        )
+    return stack
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class ModelArtifact:
                     if hash_file(directory / name) != digest:
                         raise InputError(f"{directory / name} is corrupt. Run the study again.")
                 return cls(directory.resolve(), provenance)
-        patterns = " or ".join(DIRECTORY_PATTERNS[rule] for rule in rules)
+        patterns = " or ".join(dict.fromkeys(DIRECTORY_PATTERNS[rule] for rule in rules))
         raise InputError(
             f"{directory} holds no finished model; expected results/<study>/{patterns}."
         )
@@ -90,7 +99,7 @@ class ModelArtifact:
             k: v for k, v in self.provenance["inputs"].items() if k.startswith("adapters/")
         }
         if not parent_files:
-            return [self.directory]
+            return _check_stack([self.directory])
         root = self.directory.parents[DIRECTORY_PATTERNS["fine_tune"].count("/")]
         for name, digest in parent_files.items():
             if not (root / name).is_file() or hash_file(root / name) != digest:
@@ -98,14 +107,17 @@ class ModelArtifact:
                     f"{self.directory} was trained on top of {root / name}, which has changed or "
                     "is missing. Run the study again."
                 )
-        return [(root / min(parent_files)).parent, self.directory]
+        return _check_stack([(root / min(parent_files)).parent, self.directory])
 
     def load_base(self, stack: list[Path]) -> tuple[ResidentModel, Encoder]:
         directory = self.resolve_base_directory()
-        base = ResidentModel.load(split_stack(directory, stack)[0], self.quantization)
+        parts = split_stack(directory, stack)
+        base = ResidentModel.load(
+            parts.weights_directory, self.quantization, external_adapter=parts.external_adapter
+        )
         return base, Encoder(load_tokenizer(directory))
 
     def load_scorer(self, stack: list[Path]) -> tuple[Scorer, Encoder]:
         base, encoder = self.load_base(stack)
-        adapters = [read_adapter(base.layout, path) for path in split_stack(Path(), stack)[1]]
+        adapters = [read_adapter(base.layout, path) for path in split_stack(Path(), stack).adapters]
         return base.create_scorer(adapters), encoder

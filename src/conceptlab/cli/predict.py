@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from conceptlab.cli.planning import format_table
+from conceptlab.pipeline.paths import PARENT_RULES
 
 
 def print_next_words(
@@ -18,7 +19,7 @@ def print_next_words(
     from conceptlab.evaluation.next_words import predict_next_words
     from conceptlab.report.next_words import format_prediction
 
-    artifacts = [ModelArtifact.open(directory, "post_train", "fine_tune") for directory in models]
+    artifacts = [ModelArtifact.open(directory, *PARENT_RULES, "fine_tune") for directory in models]
     bases = {(artifact.base, artifact.quantization): artifact for artifact in artifacts}
     stacks: list[tuple[str, ModelArtifact, list[Path]]] = [
         *((f"base {artifact.base.name}", artifact, []) for artifact in bases.values()),

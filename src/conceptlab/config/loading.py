@@ -16,6 +16,7 @@ PATH_SETTINGS = (
     *("data_dir", "results_dir", "compute.vllm_python", "tracking.mlflow.uri"),
     *("model.name", "*.model.name", "*.hub.id", "*.path", "*.include_path"),
     *("catalog.*.files", "catalog.*.files.*"),
+    *("catalog.variants.*.adapter", "catalog.variants.*.full_model"),
     *("evidence.word_similarity.*", "evidence.substitute_ranking.*"),
     "evidence.sentence_similarity.*",
 )

@@ -105,6 +105,8 @@ def _join_alternatives(values: Iterable[object]) -> str:
 
 def _describe_entry(study: Study, section: str, name: str) -> str:
     entry, prefix = getattr(study.catalog, section)[name], f"catalog.{section}.{name}."
+    if isinstance(entry, Variant) and entry.external_kind:
+        return entry.describe()
     excluded = _UNDESCRIBED_KEYS[section]
     settings = entry.model_dump(mode="json", exclude=excluded, exclude_defaults=True)
     swept_names = [

@@ -127,7 +127,7 @@ def _describe_jobs(study: Study) -> list[Any]:
     labelled = [*catalog.tasks.values(), *catalog.datasets.values()]
     return [
         study.post_training.full_weights,
-        [(variant.objective == "ntp", variant.source) for variant in catalog.variants.values()],
+        [(v.objective == "ntp", v.source, v.external_kind) for v in catalog.variants.values()],
         [
             source.model_dump(include={"kind", "like", "backend"})
             for source in catalog.sources.values()

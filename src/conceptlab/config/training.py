@@ -4,11 +4,13 @@ import inspect
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import not_
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     ConfigDict,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -30,6 +32,7 @@ LOCAL_MODEL_FILES = [
 ]
 # Hub ids that do not state their size.
 KNOWN_SIZES_BILLIONS = {"gpt2": 0.124, "gpt2-medium": 0.355, "gpt2-large": 0.774, "gpt2-xl": 1.6}
+UNCHECKED_DATA_NOTE = "Its training data was not checked for leaks, and it has no loss curve."
 # Formats 1 and 2 stored these with `ntp` and `augment` too.
 _STORED_DEFAULTS = {
     "kind": "mean_log",
@@ -121,15 +124,30 @@ class FineTuning(Optimization):
 
 
 class Variant(BaseConfig):
-    """An objective and its source. Every other key is a setting of the objective."""
+    """An objective and its source, or an external model. Other keys are objective settings."""
 
     model_config = ConfigDict(extra="allow")
 
-    objective: str
+    objective: str = Field(default="", exclude_if=not_)
     """A [built-in objective](#objectives), `file.py:name`, `package.module:name` or an entry
     point. Its settings are further keys of the variant."""
     source: str | None = None
     """A key of `roles` or of `catalog.sources`. `ntp` has none, and your own may have none."""
+    adapter: str | None = Field(default=None, exclude_if=not_)
+    """In place of `objective`: the directory of a PEFT LoRA, which may contain `{domain}` and
+    `{seed}`. See [the laboratory](laboratory.md#external-adapters-and-models)."""
+    full_model: str | None = Field(default=None, exclude_if=not_)
+    """As `adapter`, for a transformers model with the base's tokenizer."""
+
+    @property
+    def external_kind(self) -> Literal["adapter", "full_model"] | None:
+        """The key that names this variant's directory, or None if the study trains it."""
+        return "adapter" if self.adapter else "full_model" if self.full_model else None
+
+    def resolve_directory(self, domain: str, seed: int) -> Path:
+        """Return the directory of an external variant's model."""
+        pattern = self.adapter or self.full_model or ""
+        return Path(pattern.replace("{seed}", str(seed)).replace("{domain}", domain)).expanduser()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -142,6 +160,9 @@ class Variant(BaseConfig):
 
     def describe(self) -> str:
         """Return the objective's docstring, name and settings, without importing its file."""
+        if self.external_kind:
+            noun = "A LoRA adapter" if self.adapter else "A full model"
+            return f"{noun} that was trained outside this study. {UNCHECKED_DATA_NOTE}"
         component = self.component
         settings = component.drop_default_settings(self.settings)
         parts = [self.objective, *(f"{name}={value!r}" for name, value in settings.items())]
@@ -165,6 +186,25 @@ class Variant(BaseConfig):
             return f"every objective that reads concept sets needs one, as `{self.objective}` does."
         return f"`{self.objective}` reads no concept sets, so it takes none."
 
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        keys = [key for key in ("objective", "adapter", "full_model") if getattr(self, key)]
+        if len(keys) != 1:
+            raise ValueError(
+                f"It has {' and '.join(keys) or 'none'} of the keys `objective`, `adapter` and "
+                "`full_model`; expected exactly one."
+            )
+        if self.external_kind and self.settings:
+            raise ValueError(
+                f"Unknown key {min(self.settings)!r}: `{keys[0]}` takes no other key than `source`."
+            )
+        pattern = self.adapter or self.full_model or ""
+        if unknown := set(re.findall(r"\{[^{}]*\}", pattern)) - {"{domain}", "{seed}"}:
+            raise ValueError(
+                f"{keys[0]}={pattern!r} has {min(unknown)}; expected {{domain}} or {{seed}}."
+            )
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _reject_unknown_keys(cls, value: Any) -> Any:
@@ -180,5 +220,5 @@ class Variant(BaseConfig):
         validated = validate_settings(function, settings)
         if check_settings := getattr(inspect.getmodule(function), "check_settings", None):
             check_settings(validated)
-        fields = {"objective": objective, "source": value.get("source")}
+        fields = {key: value.get(key) for key in cls.model_fields}
         return fields | {key: validated[key] for key in settings}

@@ -19,7 +19,7 @@ from conceptlab.devices.distributed import join_process_group
 from conceptlab.devices.selection import initialize_gpu
 from conceptlab.execution.job import Job, read_model
 from conceptlab.files import read_json
-from conceptlab.modeling.adapters import read_adapter, write_adapter
+from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, read_adapter, write_adapter
 from conceptlab.modeling.architectures import estimate_size_billions
 from conceptlab.modeling.export import split_stack
 from conceptlab.modeling.loading import load_model, load_tokenizer
@@ -75,11 +75,15 @@ class ModelSession:
         if quantization == "nf4":
             quantization = select_nf4_form(parents)
             job.notes["double_quantization"] = quantization == "nf4"
-        directory, adapters = split_stack(resolve_model_directory(self._model), parents)
+        # After a partial run, an earlier config's full model can be beside the planned adapter.
+        planned = job.inputs.get("adapter", [])
+        is_adapter = any(parent / ADAPTER_WEIGHTS_FILE in planned for parent in parents[:1])
+        base_directory = resolve_model_directory(self._model)
+        directory, adapters, external = split_stack(base_directory, parents, is_adapter)
         self.encoder = load_encoder(self._model)
-        # A parent with full weights is identified by its key, which no other job shares.
+        # Full weights or an external adapter get a model that no other job shares.
         parent_key = job.request.key if len(adapters) < len(parents) else None
-        key = (self._model, directory, parent_key, quantization, job.request.dtype)
+        key = (self._model, directory, external, parent_key, quantization, job.request.dtype)
         if full_weights or key not in _resident_models:
             log.info("Loading the base model from %s", directory)
             release_resident_model()
@@ -90,7 +94,12 @@ class ModelSession:
         else:
             if key not in _resident_models:
                 _resident_models[key] = ResidentModel.load(
-                    directory, quantization, job.request.dtype, compile_on_gpu=True, group=group
+                    directory,
+                    quantization,
+                    job.request.dtype,
+                    compile_on_gpu=True,
+                    group=group,
+                    external_adapter=external,
                 )
             self.base = _resident_models[key]
         self._start_up_seconds = time.monotonic() - start_time

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from peft import LoraConfig
@@ -14,6 +15,7 @@ from transformers.utils import GENERATION_CONFIG_NAME
 from conceptlab.errors import InputError
 from conceptlab.files import read_json, write_json
 from conceptlab.modeling.adapters import ADAPTER_WEIGHTS_FILE, FULL_WEIGHTS_FILE, read_adapter
+from conceptlab.modeling.external import is_external_adapter, merge_external_adapter
 from conceptlab.modeling.loading import (
     list_stop_tokens,
     load_model,
@@ -26,11 +28,21 @@ from conceptlab.modeling.lora import LoraLayout
 PROCESSOR_FILES = ("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json")
 
 
-def split_stack(base: Path, stack: Sequence[Path]) -> tuple[Path, Sequence[Path]]:
-    """Return the weights directory and the adapters. `stack` may start with a full model."""
-    if stack and (stack[0] / FULL_WEIGHTS_FILE).is_file():
-        return stack[0], stack[1:]
-    return base, stack
+class StackParts(NamedTuple):
+    weights_directory: Path
+    adapters: Sequence[Path]
+    """In the layout of `LoraLayout`."""
+    external_adapter: Path | None = None
+    """PEFT applies it to the weights, below `adapters`."""
+
+
+def split_stack(base: Path, stack: Sequence[Path], is_adapter: bool = False) -> StackParts:
+    """`stack` may start with an external adapter or, unless `is_adapter`, with a full model."""
+    if stack and not is_adapter and (stack[0] / FULL_WEIGHTS_FILE).is_file():
+        return StackParts(stack[0], stack[1:])
+    if stack and is_external_adapter(stack[0]):
+        return StackParts(base, stack[1:], stack[0])
+    return StackParts(base, stack)
 
 
 def export_adapter(stack: Sequence[Path], output_directory: Path, base_name: str) -> None:
@@ -38,6 +50,16 @@ def export_adapter(stack: Sequence[Path], output_directory: Path, base_name: str
     if (stack[0] / FULL_WEIGHTS_FILE).is_file():
         raise InputError("This model's full weights were trained; export it without --adapter.")
     configs = [LoraConfig.from_pretrained(str(directory)) for directory in stack]
+    if is_external_adapter(stack[0]):
+        if stack[1:]:
+            raise InputError(
+                "This model has a task adapter on top of an external one, and the two cannot be "
+                "written as one adapter; export it without --adapter."
+            )
+        configs[0].base_model_name_or_path = base_name
+        configs[0].save_pretrained(str(output_directory))
+        shutil.copyfile(stack[0] / ADAPTER_WEIGHTS_FILE, output_directory / ADAPTER_WEIGHTS_FILE)
+        return
     parts = [load_file(directory / ADAPTER_WEIGHTS_FILE) for directory in stack]
     scales = [config.lora_alpha / config.r for config in configs]
     concatenated = {
@@ -57,10 +79,12 @@ def export_merged(
     base: Path, quantization: str, stack: Sequence[Path], output_directory: Path
 ) -> None:
     """Write fp32 weights. An NF4 base keeps its rounded values, which the adapters were fit to."""
-    directory, adapters = split_stack(base, stack)
+    directory, adapters, external_adapter = split_stack(base, stack)
     model = load_model(directory, quantization, "float32")
     if getattr(model, "is_quantized", False):
         raise InputError(f"The quantized weights in {directory} cannot be merged. Use --adapter.")
+    if external_adapter:
+        model = merge_external_adapter(model, external_adapter)
     layout = LoraLayout(model)
     for adapter in adapters:
         pairs = layout.pair_matrices(layout.to_matrices(read_adapter(layout, adapter)))
@@ -70,6 +94,8 @@ def export_merged(
     weights, config = model.state_dict(), AutoConfig.from_pretrained(directory)
     for each in (config, config.get_text_config(decoder=True)):
         vars(each).pop("quantization_config", None)
+        if external_adapter:
+            each.tie_word_embeddings = False
     with torch.device("meta"):
         exported = select_model_class(config).from_config(config)
     for name, layer in exported.named_modules():

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor
 from torch.nn import Linear, functional
 from transformers.pytorch_utils import Conv1D
@@ -48,18 +49,22 @@ class LoraWeights(NamedTuple):
 def find_projections(model: Any) -> list[Projection]:
     """Return the text backbone's linear layers, except MoE blocks and Mamba's `out_proj`.
 
-    PEFT rejects Mamba's `out_proj`, since its fused kernel bypasses the layer.
+    PEFT rejects Mamba's `out_proj`, since its fused kernel bypasses the layer. A layer of an
+    external adapter stands for the one that it wraps.
     """
     backbone = set(get_decoder(model).modules()) - {model.get_output_embeddings()}
+    for wrapper in (each for each in model.modules() if isinstance(each, BaseTunerLayer)):
+        backbone -= {inner for child in wrapper.children() for inner in child.modules()}
     projections = []
     for name, module in model.named_modules():
-        if module not in backbone or type(module).__name__ not in _LINEAR_TYPES:
+        layer = module.get_base_layer() if isinstance(module, BaseTunerLayer) else module
+        if module not in backbone or type(layer).__name__ not in _LINEAR_TYPES:
             continue
         parent, _, suffix = name.rpartition(".")
         is_mamba_output = suffix == "out_proj" and hasattr(model.get_submodule(parent), "conv1d")
         if not _EXCLUDED_NAMES.search(name) and not is_mamba_output:
-            is_linear = isinstance(module, Linear)
-            shape = (module.in_features, module.out_features) if is_linear else module.weight.shape
+            is_linear = isinstance(layer, Linear)
+            shape = (layer.in_features, layer.out_features) if is_linear else layer.weight.shape
             projections.append(Projection(name, module, *shape))
     return projections
 
@@ -187,6 +192,8 @@ class AdapterStack:
 def _can_merge(model: Any) -> bool:
     if any(type(parameter) is not torch.nn.Parameter for parameter in model.parameters()):
         return False  # quantized or sharded
+    if any(isinstance(module, BaseTunerLayer) for module in model.modules()):
+        return False  # a merged weight would bypass the external adapter
     is_fp32 = model.dtype == torch.float32
     return bool(is_fp32 and model.device.type == "cpu") and (
         model.num_parameters() <= MAX_MERGED_PARAMETERS

@@ -32,7 +32,7 @@ def check_model_directory(directory: Path) -> None:
             f"{directory} has adapter_config.json beside its weights, so transformers would apply "
             "that adapter on top of them. Merge it first if it is not merged, and move it away."
         )
-    config = _read_model_json(directory / "config.json")
+    config = read_model_json(directory / "config.json")
     _check_weights(directory)
     if not any(any(directory.glob(pattern)) for pattern in _TOKENIZER_FILES):
         raise InputError(f"{directory} has no tokenizer; expected one of {_TOKENIZER_FILES}.")
@@ -87,18 +87,22 @@ def _format_names(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:3])
 
 
-def _read_model_json(path: Path) -> Any:
+def read_model_json(path: Path) -> Any:
     try:
         return read_json(path)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is missing or corrupt: {error}") from None
 
 
-def _check_weights(directory: Path) -> None:
+def list_weight_files(directory: Path) -> list[Path]:
     index, names = directory / "model.safetensors.index.json", {"model.safetensors"}
     if index.exists() and not (directory / "model.safetensors").exists():
-        names = set(_read_model_json(index)["weight_map"].values())
-    for path in (directory / name for name in sorted(names)):
+        names = set(read_model_json(index)["weight_map"].values())
+    return [directory / name for name in sorted(names)]
+
+
+def _check_weights(directory: Path) -> None:
+    for path in list_weight_files(directory):
         try:
             with safe_open(path, "numpy"):  # compares the header with the file's size
                 pass
@@ -122,7 +126,7 @@ def _check_vocabulary(directory: Path, embedding_count: int) -> None:
 
 def _read_max_token_id(path: Path) -> int:
     """Special tokens may lack an embedding, since no text is encoded as one."""
-    tokenizer = _read_model_json(path)
+    tokenizer = read_model_json(path)
     vocabulary, added = tokenizer["model"]["vocab"], tokenizer.get("added_tokens", [])
     ids = {*(vocabulary.values() if isinstance(vocabulary, dict) else range(len(vocabulary)))}
     ids |= {token["id"] for token in added}

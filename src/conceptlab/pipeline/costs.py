@@ -92,7 +92,8 @@ class CostModel:
         size = self._get_size(job.model_job) if job.dtype and job.model_job else None
         billions = size.billions if size else 0
         uses_gpu = bool(job.dtype) and self._has_gpus
-        is_full = job.definition.outputs.get("weights", [""])[0].endswith("/model.safetensors")
+        writes_model = job.definition.outputs.get("weights", [""])[0].endswith("/model.safetensors")
+        is_full = writes_model and job.rule == "post_train"
         is_nf4 = getattr(job.config, "quantization", "") == "nf4"
         dtype_bytes, rank_count = 2 if job.dtype == "bfloat16" else 4, self._compute.gpus_per_job
         weights_gb = gpu_gb = 0.0
@@ -115,7 +116,7 @@ class CostModel:
         if is_full and uses_gpu:
             host_gb += 12 * billions  # a checkpoint's weights and moments
         # An adapter of the default rank has about 0.5% of the weights, in fp32.
-        fraction = 1 if is_full else 0.005 if "weights" in job.definition.outputs else 0
+        fraction = 1 if writes_model else 0.005 if "weights" in job.definition.outputs else 0
         site_tflops = self._get_site_tflops(billions)
         threads = self._compute.threads
         assumed = ASSUMED_GPU_TFLOPS if self._has_gpus else ASSUMED_TFLOPS_PER_THREAD * threads
@@ -190,7 +191,7 @@ class CostModel:
     def _get_size(self, download_job: PlannedJob) -> ModelSize | None:
         model, cause = get_model(download_job), "it has not been downloaded"
         try:
-            if directory := model.local_directory or _find_cached_snapshot(model.name):
+            if directory := model.local_directory or find_cached_snapshot(model.name):
                 config = read_json(directory / "config.json")
             else:
                 config = read_model_config(model) if self._is_online else None
@@ -215,11 +216,11 @@ def _get_job_id(rule: str, wildcards: dict[str, str]) -> tuple[object, ...]:
     return rule, *sorted(({"point": ""} | wildcards).items())
 
 
-def _find_cached_snapshot(name: str) -> Path | None:
+def find_cached_snapshot(name: str, revision: str | None = None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        path = try_to_load_from_cache(name, "config.json")
+        path = try_to_load_from_cache(name, "config.json", revision=revision)
     except ValueError:  # not a hub id
         return None
     return Path(path).parent if isinstance(path, str) else None

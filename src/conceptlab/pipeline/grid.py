@@ -13,6 +13,8 @@ from conceptlab.pipeline.paths import (
     StudyPaths,
     fill,
     get_adapter_files,
+    get_curve_file,
+    get_model_files,
     get_result_files,
     get_score_files,
     get_split_files,
@@ -89,7 +91,24 @@ class Grid:
         return self.list_adapter_files([self.get_run(wildcards)])
 
     def list_adapter_files(self, runs: Sequence[RunId]) -> list[str]:
-        return list_files(self._paths.get_parent_files, self.list_adapter_directories(runs))
+        layouts = {"adapter": get_adapter_files, "full_model": get_model_files}
+        files = []
+        for run in (run for run in runs if run.variant != BASE):
+            kind = self._study.catalog.variants[run.variant].external_kind
+            get_files = layouts[kind] if kind else self._paths.get_parent_files
+            files += list_files(get_files, self.list_adapter_directories([run]))
+        return files
+
+    def list_variants(self, external_kind: str | None) -> list[str]:
+        """Return the variants of `external_kind`. With None, those that the study trains."""
+        entries = self._study.catalog.variants
+        return [n for n in self._study.variants if entries[n].external_kind == external_kind]
+
+    def list_curve_files(self, runs: Sequence[RunId]) -> list[str]:
+        """Return the post-training loss curves of `runs`. An external model has none."""
+        names = self.list_variants(None)
+        directories = self.list_adapter_directories([run for run in runs if run.variant in names])
+        return [*map(get_curve_file, directories)]
 
     def list_adapter_directories(self, runs: Sequence[RunId]) -> list[str]:
         parents = (format_parent(run) for run in runs if run.variant != BASE)

@@ -23,6 +23,9 @@ TABLE_MODULES = {
 }
 """By part, the modules of `conceptlab.report` whose `build_tables` returns its tables."""
 TABLE_RULES = {part: [f"tabulate_{n}" for n in names] for part, names in TABLE_MODULES.items()}
+IMPORT_RULES = ("import_adapter", "import_model")
+PARENT_RULES = ("post_train", *IMPORT_RULES)
+"""The rules that write a variant's model."""
 SWEEP_TABLES = ("sweep", "sweep_selection")
 FIGURE_INPUTS = {
     "verdict": (),

@@ -9,7 +9,7 @@ from conceptlab.config.study import BASE
 from conceptlab.pipeline.acceptance import find_acceptable_results
 from conceptlab.pipeline.grid import format_model
 from conceptlab.pipeline.job_log import read_log_state
-from conceptlab.pipeline.paths import get_live_directory
+from conceptlab.pipeline.paths import PARENT_RULES, get_live_directory
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.store.provenance import Result
 from conceptlab.training.tracking import read_metrics
@@ -78,7 +78,7 @@ def build_training_rows(planner: Planner, states: States) -> list[list[str]]:
 def build_model_grid(planner: Planner, states: States) -> list[list[str]]:
     def get_cell(job: PlannedJob) -> Cell | None:
         wildcards = job.definition.wildcards
-        columns = {"post_train": "adapter", "score_perplexity": "perplexity"}
+        columns = dict.fromkeys(PARENT_RULES, "adapter") | {"score_perplexity": "perplexity"}
         column = f"task {wildcards['task']}" if job.rule == "fine_tune" else columns.get(job.rule)
         if not column:
             return None

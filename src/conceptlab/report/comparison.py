@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -57,6 +57,8 @@ class Comparison:
     verdict: str | None = None
     reason: str = ""
     """Why the data carries no verdict."""
+    has_shared_model: bool = False
+    """One external model serves several seeds, which are therefore not independent runs."""
     margin: float = math.nan
     p_value: float = math.nan
 
@@ -100,6 +102,12 @@ def compare_variants(
     baseline = plan.baseline or ""
     variants = [name for name in plan.variants if baseline and name != baseline]
     comparisons = []
+    shared = {
+        (point, variant)
+        for point, each in results.items()
+        for variant in plan.external_variants
+        if variant in each.list_variants_with_shared_model()
+    }
     for name in (name for name in plan.metrics if get_metric(name, plan).list_cells(plan)):
         metric = get_metric(name, plan)
         measurements, diverged = {}, set()
@@ -113,6 +121,7 @@ def compare_variants(
                     diverged.add((point, variant))
         for (point, baseline_point), variant in product(point_pairs, variants):
             comparison = Comparison(name, metric, variant, point, baseline_point)
+            comparison.has_shared_model = (point, variant) in shared
             sides = (point, variant), (baseline_point, baseline)
             own, other = map(measurements.get, sides)
             comparison.diverged = tuple(side for side in sides if side in diverged)
@@ -162,6 +171,8 @@ def _is_uninformative(answers: pd.DataFrame) -> bool:
 def _estimate_change(comparison: Comparison, variant: Measurement, baseline: Measurement) -> None:
     comparison.measurements = variant, baseline
     comparison.estimate = variant.terms.subtract(baseline.terms).estimate()
+    if comparison.has_shared_model:
+        comparison.estimate = _widen_for_one_run(comparison.estimate)
     if (size := variant.terms.smallest_stratum_size) < MIN_GROUPS:
         comparison.verdict = TOO_LITTLE_DATA
         comparison.reason = (
@@ -171,6 +182,14 @@ def _estimate_change(comparison: Comparison, variant: Measurement, baseline: Mea
     elif variant.is_uninformative and baseline.is_uninformative:
         comparison.verdict = UNINFORMATIVE
         comparison.reason = "both models give one answer, or none that is a label"
+
+
+def _widen_for_one_run(estimate: Estimate) -> Estimate:
+    """With n seeds, one run minus the baseline's mean has n + 1 times that mean's variance, if the
+    run varies as the baseline's do."""
+    row_error, *seed_errors = estimate.errors
+    widened = [(error * math.sqrt(degrees + 2), degrees) for error, degrees in seed_errors]
+    return replace(estimate, errors=[row_error, *widened])
 
 
 def _decide(comparisons: Sequence[Comparison], plan: Plan) -> None:
@@ -185,4 +204,5 @@ def _decide(comparisons: Sequence[Comparison], plan: Plan) -> None:
             each.margin, each.p_value, each.verdict = float(margin), float(p_value), UNCLEAR
             if abs(each.estimate.mean) > margin:
                 direction = "better" if each.estimate.mean * each.definition.better > 0 else "worse"
-                each.verdict = direction if plan.seeds[1:] else RUNS_DIFFER
+                has_runs = plan.seeds[1:] and not each.has_shared_model
+                each.verdict = direction if has_runs else RUNS_DIFFER

@@ -40,6 +40,8 @@ def render_model_card(
         facts["Loss"] = description.removesuffix(".")
         if variant.source:
             facts["Source of the concept sets"] = variant.source
+    elif description := provenance.get("variant_description"):  # of an external model
+        facts["Post-training"] = description.removesuffix(".")
     if provenance.get("earlier_code"):
         facts["Made by earlier code"] = "; ".join(provenance["earlier_code"])
     if metrics:

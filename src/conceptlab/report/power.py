@@ -67,6 +67,7 @@ def _build_model(
         fraction = comparison.measurements[0].terms.smallest_stratum_size / group_count
         if not comparison.reason and estimate.errors[0][0]:
             measured, measured_effect = estimate.compute_deviations(), estimate.mean
+            measured = measured[:1] if comparison.has_shared_model else measured
             interaction = estimate.interaction_error * (group_count * len(plan.seeds)) ** 0.5
             deviations[: len(measured)] = measured
             basis = "measured" if measured[1:] else "rows measured"
@@ -81,7 +82,8 @@ def _build_model(
         measured_effect,
         fraction,
     )
-    return model, _Sizes(len(plan.seeds), group_count, row_count), basis
+    seed_count = 1 if comparison.has_shared_model else len(plan.seeds)
+    return model, _Sizes(seed_count, group_count, row_count), basis
 
 
 @cache

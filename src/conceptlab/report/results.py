@@ -53,6 +53,10 @@ class Plan(StudyPlan):
     def baseline(self) -> str | None:
         return next((name for name, v in self.variants.items() if v.objective == "ntp"), None)
 
+    @property
+    def external_variants(self) -> list[str]:
+        return [name for name, variant in self.variants.items() if variant.external_kind]
+
     def count_runs(self, variant: str) -> int:
         return 1 if variant == BASE else len(self.seeds)
 
@@ -120,6 +124,17 @@ class Results:
         records = (each for each in self.provenance_records if each.get("diverged"))
         runs = (each["settings"].get("identity") for each in records)
         return {run["variant"] for run in runs if run and (with_tasks or "task" not in run)}
+
+    def list_variants_with_shared_model(self) -> set[str]:
+        """Return the variants in which two seeds of one domain have equal model files."""
+        seeds: dict[tuple[str, ...], set[int]] = {}
+        for record in self.provenance_records:
+            run, inputs = record["settings"].get("identity", {}), record.get("inputs", {})
+            digests = [inputs[name] for name in sorted(inputs) if name.startswith("adapters/")]
+            if digests and "variant" in run:
+                key = (run["variant"], run["train_domain"], *digests)
+                seeds.setdefault(key, set()).add(run["seed"])
+        return {variant for (variant, *_), each in seeds.items() if len(each) > 1}
 
     def append_combined_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return `rows`, plus a copy with domain `combined` of those in its sentences."""

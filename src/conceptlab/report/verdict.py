@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from conceptlab.config.training import UNCHECKED_DATA_NOTE
 from conceptlab.report.comparison import RUNS_DIFFER, UNCLEAR, Comparison, compare_variants
 from conceptlab.report.metrics import get_metric
 from conceptlab.report.power import build_power_table
@@ -30,7 +31,7 @@ def build_verdict_tables(
     if plan.points:
         frame["point"] = [each.point for each in comparisons]
         frame["baseline_point"] = [each.baseline_point for each in comparisons]
-    caption = describe_method(plan, count)
+    caption = describe_method(plan, count) + describe_external_variants(plan, comparisons)
     for name in plan.metrics:
         if not get_metric(name, plan).list_cells(plan):
             caption += f" This study has no data for {get_metric(name, plan).title.lower()}."
@@ -73,6 +74,18 @@ def describe_method(plan: Plan, count: int) -> str:
     return text if plan.seeds[1:] else text + single
 
 
+def describe_external_variants(plan: Plan, comparisons: Sequence[Comparison]) -> str:
+    shared, text = {each.variant for each in comparisons if each.has_shared_model}, ""
+    for name in plan.external_variants:
+        text += f" {name} was trained outside this study. {UNCHECKED_DATA_NOTE}"
+        if name in shared:
+            text += (
+                " One model serves several of its seeds, so it counts as one run: its interval is "
+                "widened by the baseline's spread over seeds, and it is never better or worse."
+            )
+    return text
+
+
 def describe_finding(plan: Plan, comparison: Comparison) -> tuple[str, str]:
     """Return the comparison's column of `TRADEOFF_COLUMNS`, and its verdict in words."""
     verdict, unit = comparison.verdict, _format_unit(comparison)
@@ -82,7 +95,7 @@ def describe_finding(plan: Plan, comparison: Comparison) -> tuple[str, str]:
     if verdict != UNCLEAR:
         reason = "one seed" if verdict == RUNS_DIFFER else comparison.reason
         return "undecided", f"{verdict}: {reason}" if verdict else "no result yet"
-    if not plan.seeds[1:]:
+    if not plan.seeds[1:] or comparison.has_shared_model:
         return "undecided", f"{UNCLEAR}: one seed is too little data to bound the effect"
     if (bound := max(-low, high)) <= size:
         return "no_large_effect", f"no effect larger than {math.ceil(100 * bound) / 100:g}{unit}"

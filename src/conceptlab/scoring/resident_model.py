@@ -13,6 +13,7 @@ import torch
 from torch.nn import Module
 
 from conceptlab.devices.distributed import SINGLE_PROCESS, ProcessGroup
+from conceptlab.modeling.external import apply_external_adapter
 from conceptlab.modeling.loading import get_decoder, load_model
 from conceptlab.modeling.lora import Adapter, AdapterStack, LoraLayout
 from conceptlab.scoring.backend import Backend
@@ -66,8 +67,19 @@ class ResidentModel:
         *,
         compile_on_gpu: bool = False,
         group: ProcessGroup = SINGLE_PROCESS,
+        external_adapter: Path | None = None,
     ) -> Self:
-        load = partial(load_model, directory, quantization, dtype_name, on_cpu=group.size > 1)
+        """With `external_adapter`, the model has PEFT's layers, and runs uncompiled."""
+
+        def load(keep_quantized: bool = False) -> Any:
+            is_sharded = group.size > 1
+            model = load_model(
+                directory, quantization, dtype_name, is_sharded, keep_quantized=keep_quantized
+            )
+            if external_adapter:  # a sharded layer's parameters must have one dtype
+                apply_external_adapter(model, external_adapter, upcast=not is_sharded)
+            return model
+
         can_stay_quantized = (
             quantization != "none" and torch.cuda.is_available() and group.size == 1
         )
@@ -78,7 +90,8 @@ class ResidentModel:
         if model is None:
             gc.collect()
             model = load(keep_quantized=True)
-        compiler = "inductor" if compile_on_gpu and model.device.type == "cuda" else None
+        can_compile = compile_on_gpu and model.device.type == "cuda" and not external_adapter
+        compiler = "inductor" if can_compile else None
         return cls(model, compiler, group, load_quantized)
 
     def create_scorer(
