@@ -161,4 +161,6 @@ def test_registry_agrees_with_the_libraries(code):
     language = LANGUAGES[code]
     assert (language.frequency_code or code) in available_languages()
     assert not matches_language("これは 日本語の 文章です。 ありがとうございます。", code)
-    assert not language.has_slur_list or load_slurs(code)
+    if language.has_slur_list:
+        assert load_slurs(code)
+        assert all(word == word.lower() for word in load_slurs(code))

@@ -19,8 +19,9 @@ def check_slur_list(language: str) -> None:
 
 @cache
 def load_slurs(language: str) -> frozenset[str]:
+    """Return the entries in lower case. Some lists capitalize them."""
     check_slur_list(language)
     distribution = importlib.metadata.distribution("glin-profanity")
     name = get_language(language).name.lower()
     path = distribution.locate_file(f"glin_profanity/data/dictionaries/{name}.json")
-    return frozenset(read_json(Path(str(path)))["words"])
+    return frozenset(word.lower() for word in read_json(Path(str(path)))["words"])
