@@ -73,6 +73,8 @@ def test_adapter_scores_trains_and_exports_as_in_peft(case, tmp_path):
     assert expected != pytest.approx(score_directly(load_model(base)), abs=0.01)
     resident = ResidentModel.load(base, external_adapter=split_stack(base, [copied])[2])
     assert score_resident(resident) == pytest.approx(expected, abs=1e-3)
+    next_token = resident.create_scorer().predict_next_token(SPANS[2].tokens[:1])
+    assert next_token.shape == (resident.model.config.vocab_size,)
 
     task = create_random_adapter(resident.layout, Lora(rank=2), seed=1)
     write_adapter(resident.layout, task, tmp_path / "task", "tiny")

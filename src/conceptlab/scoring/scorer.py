@@ -249,7 +249,7 @@ class Scorer:
         def run() -> Tensor:
             chunk, options = select_all_nodes(tree), self._get_options()
             states = self.backend.compute_states(tree, chunk, tree.edge_node, options)
-            return self.backend.head.compute_logits(states[0]).log_softmax(-1)
+            return self.backend.head.compute_logits(states[:1])[0].log_softmax(-1)
 
         return self.run_with_fallback(run)
 
