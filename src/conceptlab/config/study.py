@@ -203,7 +203,8 @@ class Study(BaseConfig):
 
     def list_components(self) -> list[tuple[str, Component, dict[str, Any]]]:
         """Return the config key, component and settings of each entry that a job calls."""
-        variants = ((name, self.catalog.variants[name]) for name in self.variants)
+        entries = ((name, self.catalog.variants[name]) for name in self.variants)
+        variants = ((name, entry) for name, entry in entries if not entry.external_kind)
         components = [(f"catalog.variants.{n}", v.component, v.settings) for n, v in variants]
         for name in self.called_sources:
             source = self.catalog.sources[name]

@@ -23,6 +23,7 @@ from conceptlab.modeling.validation import check_model_directory
 from conceptlab.pipeline import hardware
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.environments import get_vllm_python, install_vllm
+from conceptlab.pipeline.external_models import check_external_models
 from conceptlab.pipeline.paths import COLLECTED_DIRECTORY
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.pipeline.requests import get_model
@@ -119,6 +120,7 @@ class _Preflight:
                 yield from _catch_errors(PageCache(config.collection, directory).check_key)
         yield from self._check_components()
         yield from self._check_models()
+        yield from check_external_models(self._jobs)
         yield from self._check_datasets("download_corpus", "download_dataset", "download_ratings")
         yield from self._check_extras()
         yield from self._check_language()
