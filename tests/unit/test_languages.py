@@ -71,6 +71,8 @@ def test_random_control_matches_size_frequency_and_morphology(sets):
     control = conceptlab.concept_sets(sets, "random")
     assert control.members.map(len).equals(sets.members.map(len))
     assert control.members.equals(conceptlab.concept_sets(sets, "random").members)
+    assert "verbatim" not in control
+    assert not any(map(build_slots(sets)[0].matches_part_of_speech, ["Dürfen", "Dublin"]))
     gaps = []
     for slot, words, members in zip(build_slots(sets), control.members, sets.members, strict=True):
         assert {*words[1:]}.isdisjoint(members)

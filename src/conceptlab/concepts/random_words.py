@@ -34,7 +34,9 @@ def _sample_word_form(slot: TaggedSlot, member: str, used: set[str], generator: 
         phrase = slot.match_case(" ".join(word for _, word in draws))
         if phrase.lower() in used or slot.is_offensive(phrase):
             continue
-        if attempt >= MAX_ATTEMPTS or slot.inflect_candidate(phrase):
+        if attempt >= MAX_ATTEMPTS or (
+            slot.matches_part_of_speech(phrase) and slot.inflect_candidate(phrase)
+        ):
             break
     used.add(phrase.lower())
     return VerbatimWord(phrase) if attempt >= MAX_ATTEMPTS else phrase

@@ -72,6 +72,12 @@ class TaggedSlot(Slot):
         names = expected.keys() & {"Gender", "Number"}
         return all(found.get(name) == expected[name] for name in names)
 
+    def matches_part_of_speech(self, phrase: str) -> bool:
+        """Tag a noun in lower case: with a capital, names and verbs pass as nouns too."""
+        if self.pos != "NOUN":
+            return True
+        return _analyze_phrase(phrase.lower(), self.pos, self.language).pos == self.pos
+
     def is_offensive(self, phrase: str) -> bool:
         lemma = _analyze_phrase(phrase, self.pos, self.language).lemma
         forms = {phrase, lemma, *re.split("[ '’-]", phrase)}
