@@ -12,7 +12,10 @@ from conceptlab.report.power import build_power_table
 from helpers.simulation import VARIANTS, SimulatedResults, build_plan
 
 SEED_COUNT = 3
-PLAN = replace(build_plan(SEED_COUNT), variants=VARIANTS | {"loss": Variant(adapter="theirs")})
+PLAN = replace(
+    build_plan(SEED_COUNT, metrics=["in_domain_perplexity"]),
+    variants=VARIANTS | {"loss": Variant(adapter="theirs")},
+)
 
 
 def compare_external(digests):
@@ -26,7 +29,7 @@ def compare_external(digests):
         for seed, digest in enumerate(digests)
     ]
     comparisons = compare_variants(PLAN, {"": results})
-    return next(c for c in comparisons if (c.metric, c.variant) == ("in_domain_perplexity", "loss"))
+    return next(c for c in comparisons if c.variant == "loss")
 
 
 @pytest.mark.parametrize("digests", ["aaa", "aba"])

@@ -127,7 +127,7 @@ class SweepSummary:
     def build_tables(self) -> list[Table]:
         count, divergence = len(self._comparisons), self._describe_divergence()
         caption = f"Each point has its own baseline. {verdict.describe_method(self._plan, count)}"
-        caption += verdict.describe_external_variants(self._plan, self._comparisons)
+        caption += verdict.describe_external_variants(self._plan, [*self._comparisons.values()])
         note = (
             " The baseline is at the point that validation rows choose for each metric. Without "
             "validation scores, it is at the point that is least favourable to the variant."
