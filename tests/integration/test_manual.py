@@ -36,7 +36,12 @@ EXPECTED_PLANS = {
     ],
     "cluster": [PAPER, PAPER | {"download_source_model": 0}, PAPER],
     "method": [{"post_train": 12, "rank_substitutes": 3}],
-    "laboratory": [{"post_train": 12, "build_sets": 9}, PAPER, PAPER | {"score_metric": 21}],
+    "laboratory": [
+        {"post_train": 12, "build_sets": 9},
+        PAPER,
+        PAPER | {"score_metric": 21},
+        {"post_train": 4, "import_adapter": 4, "import_model": 4, "fine_tune": 117},
+    ],
     "conem": [{"train_concepts": 14, "prepare_dataset": 1, "post_train": 0}],
 }
 PRESETS = {
