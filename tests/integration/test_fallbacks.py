@@ -13,7 +13,7 @@ from conceptlab.scoring import cuda_graphs, flex_attention
 from conceptlab.scoring.backend import TreeBackend
 from conceptlab.scoring.compilation import CompiledBackend
 from conceptlab.scoring.cuda_graphs import GraphCache
-from conceptlab.scoring.scorer import MIN_TOKEN_BUDGET
+from conceptlab.scoring.fallbacks import MIN_TOKEN_BUDGET
 from conceptlab.scoring.self_check import check_compiled, find_mismatch
 from conceptlab.training.trainer import Trainer
 from helpers.compilation import CpuRecorder, attend_densely, create_base
