@@ -88,7 +88,7 @@ def describe_external_variants(plan: Plan, comparisons: Sequence[Comparison]) ->
 
 def describe_finding(plan: Plan, comparison: Comparison) -> tuple[str, str]:
     """Return the comparison's column of `TRADEOFF_COLUMNS`, and its verdict in words."""
-    verdict, unit = comparison.verdict, _format_unit(comparison)
+    verdict, unit = comparison.verdict, format_unit(comparison.definition.unit)
     size, (_, low, high) = plan.get_effect_size(comparison.metric), comparison.changes
     if verdict in ("better", "worse"):
         return "gains" if verdict == "better" else "costs", verdict
@@ -105,11 +105,11 @@ def describe_finding(plan: Plan, comparison: Comparison) -> tuple[str, str]:
 def format_change(comparison: Comparison) -> str:
     change, low, high = comparison.changes
     interval = "" if math.isnan(low) else f" [{low:+.2f}, {high:+.2f}]"
-    return "" if math.isnan(change) else f"{change:+.2f}{_format_unit(comparison)}{interval}"
+    unit = format_unit(comparison.definition.unit)
+    return "" if math.isnan(change) else f"{change:+.2f}{unit}{interval}"
 
 
-def _format_unit(comparison: Comparison) -> str:
-    unit = comparison.definition.unit
+def format_unit(unit: str) -> str:
     return unit if unit == "%" else f" {unit}"
 
 
