@@ -12,6 +12,10 @@ KEYS = {
 RESUME_HINT = "The collected pages are kept, and the next run resumes after them."
 
 
+class TransientError(InputError):
+    """A failed request that may succeed if it is repeated."""
+
+
 class Document(NamedTuple):
     """Nothing about its author is kept."""
 

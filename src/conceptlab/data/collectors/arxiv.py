@@ -11,7 +11,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from conceptlab import __version__
 from conceptlab.config.data import Collection
-from conceptlab.data.collectors import RESUME_HINT, Document, Page
+from conceptlab.data.collectors import RESUME_HINT, Document, Page, TransientError
 from conceptlab.errors import InputError
 
 PAGE_SIZE = 200
@@ -23,16 +23,12 @@ FIRST_RETRY_SECONDS, MAX_ATTEMPTS = 15, 7
 _HEADERS = {"Accept": "application/atom+xml", "User-Agent": f"conceptlab/{__version__}"}
 
 
-class _TransientError(InputError):
-    pass
-
-
 def fetch_pages(collection: Collection, cursor: int | list[Any] | None) -> Iterator[Page]:
     """A cursor is an offset from the first day, or a later window's first minute and an offset."""
     first_day = collection.after + timedelta(days=1)
     start, offset = cursor if isinstance(cursor, list) else (f"{first_day:%Y%m%d}0000", cursor or 0)
     retrying = Retrying(
-        retry=retry_if_exception_type(_TransientError),
+        retry=retry_if_exception_type(TransientError),
         stop=stop_after_attempt(MAX_ATTEMPTS),
         wait=wait_exponential(FIRST_RETRY_SECONDS),
         reraise=True,
@@ -80,8 +76,8 @@ def _request_entries(
         response.raise_for_status()
         feed = ElementTree.fromstring(response.content)
     except (requests.RequestException, ElementTree.ParseError) as error:
-        raise _TransientError(f"The arXiv request failed: {error}. {RESUME_HINT}") from None
+        raise TransientError(f"The arXiv request failed: {error}. {RESUME_HINT}") from None
     entries, total = feed.findall("{*}entry"), int(feed.findtext("{*}totalResults", "0"))
     if not entries and not 0 < total <= offset:  # the server sometimes sends an empty page
-        raise _TransientError(f"arXiv gave no result. Check `query` and `after`. {RESUME_HINT}")
+        raise TransientError(f"arXiv gave no result. Check `query` and `after`. {RESUME_HINT}")
     return entries, total

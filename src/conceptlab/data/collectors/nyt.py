@@ -9,7 +9,7 @@ import requests
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from conceptlab.config.data import Collection
-from conceptlab.data.collectors import RESUME_HINT, Document, Page, get_api_key
+from conceptlab.data.collectors import RESUME_HINT, Document, Page, TransientError, get_api_key
 from conceptlab.errors import InputError
 
 SECONDS_BETWEEN_REQUESTS = 12  # five a minute
@@ -40,16 +40,12 @@ def _parse_date(timestamp: str) -> date:
 def _fetch_articles(url: str, key: str) -> list[Any]:
     """Return the articles at `url`. Library errors contain the key, so none is propagated."""
     retrying = Retrying(
-        retry=retry_if_exception_type(_TransientError),
+        retry=retry_if_exception_type(TransientError),
         stop=stop_after_attempt(MAX_ATTEMPTS),
         wait=wait_fixed(SECONDS_BEFORE_RETRY),
         reraise=True,
     )
     return retrying(_request_articles, url, key)
-
-
-class _TransientError(InputError):
-    pass
 
 
 def _request_articles(url: str, key: str) -> list[Any]:
@@ -66,5 +62,5 @@ def _request_articles(url: str, key: str) -> list[Any]:
             cause += ": the limit of requests for the minute or the day is reached"
     except (requests.RequestException, KeyError, TypeError) as error:
         cause = type(error).__name__
-    error_type = _TransientError if is_transient else InputError
+    error_type = TransientError if is_transient else InputError
     raise error_type(f"{url} returned no articles ({cause}). {RESUME_HINT}")

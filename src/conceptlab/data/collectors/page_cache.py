@@ -1,4 +1,4 @@
-"""A collection on disk, page by page. Nothing that is there is ever asked for again."""
+"""A collection on disk, page by page. Cached pages are never requested again."""
 
 import logging
 from importlib import import_module
