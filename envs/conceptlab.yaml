@@ -12,9 +12,7 @@ dependencies:
       - filelock==4.7.0
       - ftfy==6.3.1
       - glin-profanity==4.1.0
-      - google-api-python-client==2.204.1
       - httpcore2==2.18.5
-      - httplib2==0.32.1
       - huggingface-hub==2.9.0
       - inflect==7.6.0
       - jinja2==3.1.6
@@ -30,17 +28,18 @@ dependencies:
       - peft==0.22.0
       - platformdirs==4.16.0
       - protobuf==7.37.1
+      - psutil==7.2.2
       - py-rattler==0.30.2
       - py3langid==0.4.0
       - pyarrow==27.0.0
       - pydantic==2.14.4
-      - pysocks==1.7.1
       - python-calamine==0.12.0
       - pyyaml==6.0.5
       - rapidfuzz==4.1.0
       - regex==2027.1.6
       - rensa==0.5.0
       - requests==2.34.2
+      - rich==15.0.0
       - safetensors==0.8.0
       - scikit-learn==1.10.0
       - scipy==1.18.1
@@ -52,6 +51,6 @@ dependencies:
       - torch==2.16.0
       - tqdm==4.70.2
       - transformers==5.27.1
-      - wandb==0.32.0
+      - wandb==0.33.0
       - wn==0.0.23
       - wordfreq==3.1.1

@@ -73,7 +73,8 @@ def test_the_requirements_and_the_conda_environment_agree_with_the_tested_versio
     assert all(versions[each.name] in each.specifier for each in requirements)
     controller_only = {"snakemake", "snakemake-executor-plugin-slurm", "tabulate", "typer"}
     names = {each.name for each in requirements} - controller_only | {"tokenizers"}
-    extras = [project["optional-dependencies"][name] for name in ("harness", "wandb", "mlflow")]
+    job_extras = ("harness", "mlflow", "openai", "wandb")
+    extras = [project["optional-dependencies"][name] for name in job_extras]
     names |= {Requirement(each).name for extra in extras for each in extra}
     assert set(pinned) == {f"{name}=={versions[name]}" for name in names}
 

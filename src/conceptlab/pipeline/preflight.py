@@ -169,7 +169,11 @@ class _Preflight:
     def _check_extras(self) -> Iterator[str]:
         tracking = self._study.tracking
         needs_harness = any(job.rule.endswith("_benchmark") for job in self._jobs)
+        needs_openai = any(
+            job.rule == "ask_for_synonyms" and job.config.needs_network() for job in self._jobs
+        )
         for module, extra, is_needed in (
+            ("openai", "openai", needs_openai),
             ("lm_eval", "harness", needs_harness),
             ("wandb", "wandb", tracking.wandb),
             ("mlflow", "mlflow", tracking.mlflow),

@@ -10,9 +10,9 @@ from importlib import metadata
 # These transfer, schedule, validate or log. No number depends on their version.
 _EXCLUDED_MODULES = frozenset(
     {
-        *("conceptlab", "datasets", "filelock", "googleapiclient", "httplib2", "httpx2"),
-        *("huggingface_hub", "openai", "platformdirs", "psutil", "pydantic", "pydantic_core"),
-        *("rattler", "requests", "safetensors", "tenacity", "tqdm", "yaml"),
+        *("conceptlab", "datasets", "filelock", "httpx2", "huggingface_hub", "openai"),
+        *("platformdirs", "psutil", "pydantic", "pydantic_core", "rattler", "requests", "rich"),
+        *("safetensors", "tenacity", "tqdm", "yaml"),
     }
 )
 # These also count where a stage reaches them only through another library's requirements.
