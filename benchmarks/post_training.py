@@ -12,7 +12,8 @@ from benchmarks.harness import Comparison, Work
 from conceptlab.components.spans import Span
 from conceptlab.components.terms import Term
 from conceptlab.config.training import PostTraining, Variant
-from conceptlab.modeling.sentences import Sentence, encode_targets
+from conceptlab.modeling.encoded_text import encode_targets
+from conceptlab.modeling.sentences import Sentence
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.examples import build_examples

@@ -6,7 +6,8 @@ from operator import eq
 import pandas as pd
 
 from conceptlab.components.spans import Span
-from conceptlab.modeling.sentences import Sentence, encode_targets
+from conceptlab.modeling.encoded_text import encode_targets
+from conceptlab.modeling.sentences import Sentence
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 

@@ -1,14 +1,11 @@
-"""Sentences with their concept sets, as text and as spans."""
+"""Sentences with their concept sets."""
 
 import math
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, SupportsFloat
 
-from conceptlab.components.spans import Span, count_common_prefix
 from conceptlab.errors import InputError
-from conceptlab.modeling.tokenization import Encoder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,27 +49,3 @@ def normalize_weights(words: Sequence[str], weights: Sequence[float] | None) -> 
     if not (total := sum(map(float, weights))):
         raise InputError(f"The weights of {list(words)} sum to 0; expected a positive sum.")
     return [float(weight) / total for weight in weights]
-
-
-def encode_targets(encoder: Encoder, sentence: Sentence) -> tuple[Span, list[list[Span]]]:
-    """Return the sentence's span, and each target's member spans with its own first.
-
-    The target's span is cut from the sentence's tokens, so that it is exactly the part of the
-    next-token loss that the concept term replaces.
-    """
-    text = sentence.text
-    contexts = [text[: target.start] for target in sentence.targets]
-    tokens, *context_tokens = encoder.encode_texts([text, *(c.rstrip(" ") for c in contexts)])
-    token_starts = encoder.get_token_offsets([text])[0]
-    pairs = zip(contexts, sentence.targets, strict=True)
-    substitutes = iter(
-        encoder.encode_continuations([(c, w) for c, t in pairs for w in t.substitutes])
-    )
-    members = []
-    used = 1  # a token that straddles two targets belongs to the first
-    for target, context in zip(sentence.targets, context_tokens, strict=True):
-        start = max(used, count_common_prefix(context, tokens))
-        used = max(start, 1 + bisect_left(token_starts, target.end))
-        own = Span(tokens[:used], start)
-        members.append([own, *(next(substitutes) for _ in target.substitutes)])
-    return Span(tokens, 1), members

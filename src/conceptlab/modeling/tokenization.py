@@ -1,10 +1,26 @@
 """Tokenization, shared by training and evaluation."""
 
+from array import array
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from conceptlab.components.messages import ASSISTANT, Message, normalize_messages
 from conceptlab.components.spans import Span, Tokens, count_common_prefix
 from conceptlab.errors import InputError
+from conceptlab.modeling.chat_templates import render_messages
+from conceptlab.modeling.special_tokens import SpecialTokens
+
+Context = str | Sequence[Message]
+"""A text, or a conversation that the assistant's reply follows."""
+
+
+class Tokenization(NamedTuple):
+    """Tokens, with the character offsets at which each starts and ends."""
+
+    tokens: Tokens
+    starts: Sequence[int]
+    ends: Sequence[int]
 
 
 class Encoder:
@@ -31,32 +47,109 @@ class Encoder:
             for text, starts in zip(texts, self.get_token_offsets(texts), strict=True)
         ]
 
-    def encode_continuations(self, pairs: Sequence[tuple[str, str]]) -> list[Span]:
+    def encode_continuations(self, pairs: Sequence[tuple[Context, str]]) -> list[Span]:
         """Tokenize each pair as one text, scored from the first token not in its context.
 
-        Trailing spaces of a context belong to its continuation.
+        Trailing spaces of a context belong to its continuation. A conversation has the tokens of
+        its chat template, and no start token besides.
         """
-        contexts = [context.rstrip(" ") if rest else context for context, rest in pairs]
+        escape = self.special_tokens.escape
+        rendered = [(self._render_context(context), escape(rest)) for context, rest in pairs]
+        contexts = [context.rstrip(" ") if rest else context for context, rest in rendered]
         distinct = list(dict.fromkeys(contexts))
-        own_tokens = dict(zip(distinct, self.encode_texts(distinct), strict=True))
-        whole = self.encode_texts([context + rest for context, rest in pairs])
+        own_tokens = dict(zip(distinct, self.encode_escaped(distinct), strict=True))
+        whole = self.encode_escaped([context + rest for context, rest in rendered])
+        spans = []
+        for (original, _), context, tokens in zip(pairs, contexts, whole, strict=True):
+            prefix = (self.start_token,) if isinstance(original, str) else ()
+            start = len(prefix) + count_common_prefix(own_tokens[context], tokens)
+            spans.append(Span(prefix + tokens, max(start, 1)))
+        return spans
+
+    @cached_property
+    def special_tokens(self) -> SpecialTokens:
+        return SpecialTokens(self.tokenizer)
+
+    def encode_escaped(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return the tokens of escaped strings, without a start token."""
+        rows = self._tokenize(texts, "input_ids", split_special_tokens=False)
         return [
-            Span(tokens, count_common_prefix(own_tokens[context], tokens))
-            for context, tokens in zip(contexts, whole, strict=True)
+            tuple(ids) if self.special_tokens.unescape(text) == text else self._split(text).tokens
+            for text, ids in zip(texts, rows, strict=True)
+        ]
+
+    def tokenize_escaped(self, texts: Sequence[str]) -> list[Tokenization]:
+        """Like `encode_escaped`, with offsets."""
+        rows = self._tokenize_with_offsets(texts, split_special_tokens=False)
+        return [
+            row if self.special_tokens.unescape(text) == text else self._split(text)
+            for text, row in zip(texts, rows, strict=True)
         ]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
-    def _tokenize(self, texts: Sequence[str], field: str) -> list[Any]:
+    def _render_context(self, context: Context) -> str:
+        """Return `context` escaped. A last message of the assistant's is continued."""
+        if isinstance(context, str):
+            return str(self.special_tokens.escape(context))
+        messages = self.special_tokens.escape(normalize_messages(context))
+        is_open = bool(messages) and messages[-1]["role"] == ASSISTANT
+        option = "continue_final_message" if is_open else "add_generation_prompt"
+        return render_messages(self.tokenizer, messages, **{option: True})
+
+    def _split(self, text: str) -> Tokenization:
+        """Tokenize an escaped string, with the plain text between its control tokens restored."""
+        strings = self.special_tokens.strings
+        whole = self._tokenize_with_offsets([text], split_special_tokens=False)[0]
+        rows = list(zip(*whole, strict=True))
+        # An unknown character also gets a special token, but not from that token's string.
+        controls = [
+            index
+            for index, (token, start, end) in enumerate(rows)
+            if token in strings and strings[token] in text[start:end]
+        ]
+        result: list[tuple[int, int, int]] = []
+        for previous, index in zip([-1, *controls], [*controls, len(rows)], strict=True):
+            offset = whole.ends[previous] if previous >= 0 else 0
+            escaped = text[offset : whole.starts[index] if index < len(rows) else len(text)]
+            if (plain := self.special_tokens.unescape(escaped)) == escaped:
+                result += rows[previous + 1 : index]
+            else:
+                part = self._tokenize_with_offsets([plain], split_special_tokens=True)[0]
+                result += [(t, offset + s, offset + e) for t, s, e in zip(*part, strict=True)]
+            result += rows[index : index + 1]
+        return Tokenization(*zip(*result, strict=True))
+
+    def _tokenize_with_offsets(
+        self, texts: Sequence[str], split_special_tokens: bool
+    ) -> list[Tokenization]:
         if not texts:
             return []
-        encoded = self.tokenizer(
+        encoded = self._call_tokenizer(texts, split_special_tokens, True)
+        return [
+            Tokenization(
+                tuple(ids), array("i", [o[0] for o in offsets]), array("i", [o[1] for o in offsets])
+            )
+            for ids, offsets in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        ]
+
+    def _tokenize(
+        self, texts: Sequence[str], field: str, split_special_tokens: bool = True
+    ) -> list[Any]:
+        if not texts:
+            return []
+        encoded = self._call_tokenizer(texts, split_special_tokens, field == "offset_mapping")
+        return list(encoded[field])
+
+    def _call_tokenizer(
+        self, texts: Sequence[str], split_special_tokens: bool, return_offsets: bool
+    ) -> Any:
+        return self.tokenizer(
             list(texts),
             add_special_tokens=False,
-            split_special_tokens=True,
+            split_special_tokens=split_special_tokens,
             return_attention_mask=False,
-            return_offsets_mapping=field == "offset_mapping",
+            return_offsets_mapping=return_offsets,
             verbose=False,
         )
-        return list(encoded[field])

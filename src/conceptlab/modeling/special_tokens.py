@@ -1,0 +1,54 @@
+"""Special-token strings in a user's text, which are encoded as plain text.
+
+In an escaped string, every special-token string is a control token. Escaping replaces the first
+character of the others with a private-use character, so it preserves character offsets.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from conceptlab.errors import InputError
+
+FIRST_ESCAPE_CODE_POINT = 0x10F000
+
+
+class SpecialTokens:
+    def __init__(self, tokenizer: Any) -> None:
+        added = tokenizer.added_tokens_decoder.items()
+        self.strings: dict[int, str] = {i: token.content for i, token in added if token.special}
+        alternatives = "|".join(map(re.escape, self.strings.values())) or "(?!)"
+        self._pattern = re.compile(alternatives)
+        self._first_character = re.compile(f"(?={alternatives}).", re.DOTALL)
+        characters = sorted({string[0] for string in self.strings.values()})
+        self._escapes = {c: chr(i) for i, c in enumerate(characters, FIRST_ESCAPE_CODE_POINT)}
+
+    def escape(self, value: Any) -> Any:
+        """Escape a string, or all strings in nested lists and mappings."""
+        if isinstance(value, str):
+            if not self._pattern.search(value):
+                return value
+            return self._first_character.sub(lambda match: self._escapes[match[0]], value)
+        if isinstance(value, Mapping):
+            return {key: self.escape(item) for key, item in value.items()}
+        return [self.escape(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def unescape(self, text: str) -> str:
+        for character, escape in self._escapes.items():
+            text = text.replace(escape, character)
+        return text
+
+    def reject_rendered_texts(self, texts: Sequence[str], source: str) -> None:
+        """Raise `InputError` if most of `texts` begin or end with a special token."""
+        strings = tuple(self.strings.values())
+        stripped = (text.strip() for text in texts)
+        rendered = [text for text in stripped if text.startswith(strings) or text.endswith(strings)]
+        if 2 * len(rendered) > len(texts):
+            token = self._pattern.findall(rendered[0])[0]
+            raise InputError(
+                f"{source}: {len(rendered)} of {len(texts)} texts are already rendered with "
+                f"special tokens such as {token}, which would be trained and scored as plain "
+                "text. Give conversations as lists of messages with `role` and `content`, in a "
+                "column `messages` (in a study, with `text_column: messages`). Give other texts "
+                "without special tokens."
+            )
