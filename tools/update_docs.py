@@ -1,5 +1,6 @@
 """Rewrite the generated parts of the manual from the full study's plan: `make docs`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -20,6 +21,7 @@ HIDDEN_RULES = ("download_", "tabulate_", "plot_", "write_", "all")
 def render_documents() -> tuple[str, str]:
     """Return the resource table in Markdown, and the rule graph in DOT."""
     with tempfile.TemporaryDirectory() as directory:
+        os.environ["HF_HUB_CACHE"] = directory  # a cached model would change the estimates
         arguments = ["--executor", "slurm", "--config", f"results_dir={directory}"]
         with plan_workflow(arguments) as (pipeline, planner):
             costs, rows = CostModel(planner, is_cluster=True), []
