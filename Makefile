@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 WITH_BASELINES := .venv/with-baselines
 DATA ?= data
 
-.PHONY: install demo test test-unit lint format docs test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-gpu
+.PHONY: install demo test test-unit lint format docs site tutorial test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-gpu
 
 install: $(INSTALLED)
 
@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/snakemake --cores $(CORES) --configfile config/demo.yaml --quiet rules host
 	@echo "The tables are in results/demo/tables, and the report is results/demo/report.html"
 
-lint: install
+lint: install site
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -35,10 +35,19 @@ format: install
 	$(BIN)/snakefmt Snakefile workflow/rules
 	$(BIN)/python -m conceptlab.config.reference >docs/configuration.md
 	$(BIN)/python -m conceptlab.config.schema >config/schema.json
+	$(BIN)/python tools/write_api_reference.py >docs/api.md
 
 # The resource table and the rule graph. It needs Graphviz.
 docs: install
 	$(BIN)/python tools/update_docs.py
+
+# A broken link or anchor, or a page that the README does not list, is an error.
+site: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs/site . build/site
+
+# Runs the tutorial, and writes its outputs into the page.
+tutorial: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python tools/run_tutorial.py --write
 
 test: lint
 	$(BIN)/pytest --numprocesses $(CORES) --dist loadfile

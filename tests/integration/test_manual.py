@@ -76,6 +76,13 @@ def test_each_config_of_the_manual_plans_what_it_says(page, tmp_path, monkeypatc
         assert study.quantization == "none" or study.study != "mine"
 
 
+def test_tutorial_config_plans_nine_trainings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (config,) = re.findall(r"(?s)<<'EOF'\n(.*?)EOF", (ROOT / "docs/tutorial.md").read_text())
+    (tmp_path / "example.yaml").write_text(config)
+    assert_plan(tmp_path / "example.yaml", {"post_train": 9, "fine_tune": 0})
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_preset_plans_what_it_says(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
