@@ -13,6 +13,7 @@ from conceptlab.config.concepts import Sets
 from conceptlab.errors import InputError
 from conceptlab.languages.column import get_table_language
 from conceptlab.languages.grammar import create_slots
+from conceptlab.languages.pipelines import reuse_documents
 from conceptlab.languages.slot import Slot
 
 
@@ -41,13 +42,15 @@ def build_sets(
 
     `inputs` has the table of the source's upstream stage, if it has one.
     """
-    slots, rejections = build_slots(targets), Rejections()
-    words = [slot.word for slot in slots]
+    rejections = Rejections()
     if "like" in inputs and "weights" not in inputs["like"]:
         inputs["like"] = inputs["like"].assign(weights=None)
-    # The source gets a copy, without the gold file's answers.
-    rows = targets.drop(columns="gold", errors="ignore").assign(word=words)
-    proposals = validate_proposals(propose(rows, *inputs.values()), words)
+    with reuse_documents():  # a source may build slots too
+        slots = build_slots(targets)
+        words = [slot.word for slot in slots]
+        # The source gets a copy, without the gold file's answers.
+        rows = targets.drop(columns="gold", errors="ignore").assign(word=words)
+        proposals = validate_proposals(propose(rows, *inputs.values()), words)
     sets = [
         select_members(slot, proposal, settings.max_members, use_filter, rejections)
         for slot, proposal in zip(slots, proposals, strict=True)

@@ -1,5 +1,6 @@
 """Context-free synonyms and hypernyms."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
@@ -21,13 +22,14 @@ def propose_substitutes(
     from conceptlab.languages.english import lexicon
     from conceptlab.languages.english.offensive import list_common_names
 
-    return [
-        [
+    @cache
+    def list_names(lemma: str, pos: str) -> list[str]:
+        return [
             name
-            for sense in lexicon.get_senses(slot.lemma, slot.pos)
+            for sense in lexicon.get_senses(lemma, pos)
             # NLTK gives related senses in an order that differs from run to run.
             for synset in (sorted(sense.hypernyms()) if relation == "hypernyms" else [sense])
             for name in list_common_names(synset)
         ]
-        for slot in build_slots(targets)
-    ]
+
+    return [[*list_names(slot.lemma, slot.pos)] for slot in build_slots(targets)]

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Self
+from functools import cache, cached_property, lru_cache
 
 import inflect
 import lemminflect
@@ -24,6 +23,7 @@ _NUMBER_CUES = {
     "NNS": re.compile(r"\b(these|those|many|several|both|few) \0|\0 (are|were)\b", re.IGNORECASE),
     "NN": re.compile(r"\b(an?|this|each|every|one|another) \0", re.IGNORECASE),
 }
+SLOT_CACHE_SIZE = 2**15
 _NO_PHRASE_START = {"a", "an", "the", "to", "be", "in", "of", "for", "on", "at", "by", "with"}
 
 
@@ -35,17 +35,19 @@ class EnglishSlot(Slot):
     tag: str = ""
     """The Penn Treebank tag, which tells "took" from "taken", and the number of "means"."""
 
-    @classmethod
+    @staticmethod
     def from_span(
-        cls, sentence: str, start: int, end: int, pos: str = "NOUN", tag: str = ""
-    ) -> Self:
+        sentence: str, start: int, end: int, pos: str = "NOUN", tag: str = ""
+    ) -> EnglishSlot:
         article = _ARTICLE_BEFORE.search(sentence[max(0, start - 6) : start])
         if pos == "NOUN" and tag:  # agreement is surer than the tagger
             context = f"{sentence[max(0, start - 10) : start]}\0{sentence[end : end + 7]}"
             tag = next((t for t, pattern in _NUMBER_CUES.items() if pattern.search(context)), tag)
-        return cls(sentence[start:end], article[1].lower() if article else None, pos, tag)
+        return _get_shared_slot(
+            sentence[start:end], article[1].lower() if article else None, pos, tag
+        )
 
-    @property
+    @cached_property
     def lemma(self) -> str:
         """As WordNet spells it."""
         if self.pos != "NOUN":
@@ -76,6 +78,9 @@ class EnglishSlot(Slot):
         return member.lower()
 
     def fit_candidate(self, candidate: str) -> tuple[str | None, str]:
+        return _fit_shared_candidate(self, candidate)
+
+    def _fit_candidate(self, candidate: str) -> tuple[str | None, str]:
         phrase = (
             self._inflect_noun(candidate)
             if self.pos == "NOUN"
@@ -117,7 +122,7 @@ class EnglishSlot(Slot):
         forms = lemminflect.getInflection(head, tag, inflect_oov=self.pos == "VERB")
         return forms[0] + space + rest if forms else None
 
-    @property
+    @cached_property
     def _is_acronym(self) -> bool:
         """Capitals that are spelling ("AI", "GPU", "TVs") and not emphasis ("DOG")."""
         stem = self.word.removesuffix("s")
@@ -126,7 +131,7 @@ class EnglishSlot(Slot):
         is_ordinary_word = lexicon.is_common_noun(stem.lower()) and not lexicon.get_senses(stem)
         return stem != self.word or not is_ordinary_word
 
-    @property
+    @cached_property
     def _is_plural(self) -> bool:
         if self._is_acronym:
             return self.word.endswith("s")
@@ -140,6 +145,11 @@ class EnglishSlot(Slot):
         if self.word.isupper() and len(self.word) > 1:
             return phrase.upper()
         return phrase.capitalize() if self.word[0].isupper() else phrase
+
+
+# A corpus repeats its words, and a slot has no other state than its fields.
+_get_shared_slot = lru_cache(SLOT_CACHE_SIZE)(EnglishSlot)
+_fit_shared_candidate = lru_cache(4 * SLOT_CACHE_SIZE)(EnglishSlot._fit_candidate)
 
 
 def build_english_slots(spans: Sequence[tuple[str, int, int, str]]) -> list[EnglishSlot]:
