@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pandas as pd
 
-from conceptlab.concepts.backends import Chat, Reply
+from conceptlab.concepts.backends import Chat, Reply, ReplyGenerator
 from conceptlab.concepts.replies import LIST_PATTERN, NON_ENGLISH_LIST_PATTERN
 from conceptlab.concepts.served_model import ModelChangedError
 from conceptlab.config.concepts import MESSAGE, LlmSource
@@ -27,11 +27,13 @@ def generate_replies(
     source: LlmSource,
     cache: Path,
     verify_model: Callable[[], None] = lambda: None,
+    generators: dict[str, ReplyGenerator] | None = None,
 ) -> pd.DataFrame:
     """Return the columns `sentence`, `start`, `reply`, `finish_reason` and `served_model`.
 
     `source.model.revision` must be pinned, since it is part of the cache key. `verify_model`
     raises if a server has changed its model. It is called before and after generation.
+    `generators` keeps the loaded model between calls with one `source`.
     """
     language, list_pattern = get_table_language(targets), LIST_PATTERN
     cache_key = [source.model.model_dump(), source.base_url, source.max_new_tokens]
@@ -54,7 +56,10 @@ def generate_replies(
         verify_model()
         new_shards = []
         backend = import_module(f"conceptlab.concepts.backends.{source.backend}_backend")
-        generate_batch = backend.load_generator(source, list_pattern)
+        generators = {} if generators is None else generators
+        if list_pattern not in generators:
+            generators[list_pattern] = backend.load_generator(source, list_pattern)
+        generate_batch = generators[list_pattern]
         queue = sorted(missing, key=lambda key: len(missing[key][-1]["content"]))
         for first in track_progress(range(0, len(queue), backend.SHARD_SIZE), "generating"):
             batch = queue[first : first + backend.SHARD_SIZE]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from conceptlab.concepts.proposals import InvalidItem, Proposal, VerbatimWord
-from conceptlab.concepts.rejections import Rejections
+from conceptlab.concepts.rejections import SOURCE_FAILURE, Rejections
 from conceptlab.languages.slot import OFFENSIVE, Slot
 
 
@@ -25,7 +25,7 @@ def select_members(
     if proposal is None or (
         proposal and use_filter is not False and all(isinstance(w, InvalidItem) for w in proposal)
     ):
-        rejections.add("target", "the source has no usable answer", slot.word)
+        rejections.add("target", SOURCE_FAILURE, slot.word)
         return ConceptSet(None)
     weights = proposal if isinstance(proposal, Mapping) else {}
     members: dict[str, tuple[str, float]] = {}

@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from conceptlab.concepts.proposals import Proposal, validate_weight
 from conceptlab.data.table_reader import iter_rows
 from conceptlab.data.text import clean_text, normalize_label
 from conceptlab.errors import InputError
+from conceptlab.files import hash_file
 
 TargetSpan = tuple[str, int, int]
 Substitutes = dict[str, float | None]
@@ -34,6 +36,24 @@ def read_entries(*paths: Path) -> dict[TargetSpan, Substitutes]:
         known = entries.setdefault(parse_target_span(location, *cells), {})
         merge_substitutes(known, substitutes, location)
     return entries
+
+
+def load_entries(paths: Sequence[Path]) -> Mapping[TargetSpan, Substitutes]:
+    return read_cached(_read_entry_files, paths)
+
+
+def _read_entry_files(paths: Sequence[Path]) -> dict[TargetSpan, Substitutes]:
+    return read_entries(*paths)
+
+
+def read_cached[Result](read: Callable[[Sequence[Path]], Result], paths: Sequence[Path]) -> Result:
+    """Return `read(paths)`, or the last call's result if it read the same content."""
+    return _read_version(read, tuple(paths), tuple(p.is_file() and hash_file(p) for p in paths))
+
+
+@lru_cache(1)
+def _read_version(read: Callable[..., Any], paths: Sequence[Path], digests: object) -> Any:
+    return read(paths)
 
 
 def iter_weighted_rows(

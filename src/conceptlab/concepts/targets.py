@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -31,8 +31,12 @@ def find_targets(
 ) -> pd.DataFrame:
     """Return one row per common noun, verb or adjective, with `sentence[start:end] == word`.
 
-    A sentence that is not in `language` has none, and causes a warning. The terms of the file
-    `thesaurus` are targets too.
+    - `sentences`: strings of one sentence each.
+    - `parts_of_speech`: any of `"NOUN"`, `"VERB"` and `"ADJ"`.
+    - `process_count`: the most processes that tag.
+    - `thesaurus`: a file whose terms are targets too.
+    - `language`: a code such as `"de"`. A sentence in another language has no targets, and causes
+      a warning.
     """
     if isinstance(sentences, str):
         raise TypeError("Pass a list of sentences, not one string.")
@@ -44,18 +48,28 @@ def find_targets(
         message = describe_mismatch(skipped, len(sentences), language)
         warnings.warn(f"{message} The tagger finds no targets in them.", stacklevel=2)
     matching = [text for text in sentences if matches[text]]
+    table = tag_targets(matching, parts_of_speech, language, process_count)
+    if thesaurus is not None:
+        table = merge_targets(table, sentences, [Thesaurus(expand_path(Path(thesaurus)))])
+    return assign_language(table, language)
+
+
+def tag_targets(
+    sentences: Sequence[str],
+    parts_of_speech: Collection[str],
+    language: str,
+    process_count: int = 1,
+) -> pd.DataFrame:
+    """Return the `COLUMNS` of each complete word that has one of `parts_of_speech`."""
     rows = [
         (text, token.idx, token.idx + len(token), token.text, token.lemma_, token.pos_)
-        for text, document in tag_texts(matching, language, process_count)
+        for text, document in tag_texts(sentences, language, process_count)
         for token in document
         if token.pos_ in parts_of_speech and _is_word(text, token)
     ]
     # As objects, the rows of a sentence share one copy of it.
     table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
-    table = table.astype({"start": int, "end": int, "word": str, "lemma": str, "pos": str})
-    if thesaurus is not None:
-        table = merge_targets(table, sentences, [Thesaurus(expand_path(Path(thesaurus)))])
-    return assign_language(table, language)
+    return table.astype({"start": int, "end": int, "word": str, "lemma": str, "pos": str})
 
 
 def check_parts_of_speech(names: Iterable[str]) -> None:

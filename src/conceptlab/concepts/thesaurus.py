@@ -4,7 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from conceptlab.concepts.set_files import Substitutes, iter_weighted_rows, merge_substitutes
+from conceptlab.concepts.set_files import (
+    Substitutes,
+    iter_weighted_rows,
+    merge_substitutes,
+    read_cached,
+)
 from conceptlab.data.text import clean_text
 from conceptlab.errors import InputError
 
@@ -42,6 +47,10 @@ class Thesaurus:
     def list_unmatched_terms(self, words: Iterable[str]) -> list[str]:
         matched = {*map(self.find_term, words)}
         return [term for term in self.entries if term not in matched]
+
+
+def load_thesaurus(paths: Sequence[Path]) -> Thesaurus:
+    return read_cached(Thesaurus, paths)
 
 
 def _normalize_term(text: str) -> str:

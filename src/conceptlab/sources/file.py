@@ -24,12 +24,12 @@ def propose_substitutes(
 ) -> list[Proposal]:
     """Sets from a file."""
     from conceptlab.concepts.replies import is_invalid_item
-    from conceptlab.concepts.set_files import build_proposal, clean_span, read_entries
+    from conceptlab.concepts.set_files import build_proposal, clean_span, load_entries
 
     def mark_word(word: str) -> str:
         return InvalidItem(word) if is_invalid_item(word) else word
 
-    entries = read_entries(*path)
+    entries = load_entries(path)
     spans = zip(targets.sentence, targets.start, targets.end, strict=True)
     found = (entries.get(clean_span(*span)) for span in spans)
     return [None if each is None else build_proposal(each, mark_word) for each in found]

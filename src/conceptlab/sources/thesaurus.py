@@ -20,8 +20,8 @@ def propose_substitutes(
 ) -> list[Proposal]:
     """Terms from a thesaurus."""
     from conceptlab.concepts.set_files import build_proposal
-    from conceptlab.concepts.thesaurus import Thesaurus
+    from conceptlab.concepts.thesaurus import load_thesaurus
 
-    thesaurus = Thesaurus(path)
+    thesaurus = load_thesaurus(path)
     terms = map(thesaurus.find_term, targets.word)
     return [build_proposal(thesaurus.entries[term], VerbatimWord) if term else [] for term in terms]

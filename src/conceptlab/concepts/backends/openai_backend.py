@@ -6,11 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from typing import Any
 
-import openai
-
 from conceptlab.concepts.backends import Chat, Reply, ReplyGenerator
 from conceptlab.config.concepts import LlmSource
 from conceptlab.errors import InputError
+
+try:
+    import openai
+except ModuleNotFoundError:
+    raise InputError(
+        "`backend: openai` needs openai. Install conceptlab with the extra `[openai]`."
+    ) from None
 
 SHARD_SIZE = 64
 PARALLEL_REQUESTS = 16
