@@ -144,7 +144,7 @@ def _list_true_columns(matrix: np.ndarray) -> Indices:
     return table
 
 
-def _attend_blocks(
+def attend_blocks(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
@@ -152,6 +152,7 @@ def _attend_blocks(
     attention_mask: tuple[BlockAttentionMask, Window | None],
     *,
     scaling: float | None = None,
+    dropout: float = 0.0,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     **_: Any,
@@ -173,7 +174,9 @@ def _attend_blocks(
     rows = rows.permute(0, 2, 3, 1, 4).flatten(2, 3)
     bias = blocks.get_bias(window, groups, query.dtype)
     if softcap is None and s_aux is None:
-        output = functional.scaled_dot_product_attention(rows, keys, values, bias, scale=scale)
+        output = functional.scaled_dot_product_attention(
+            rows, keys, values, bias, dropout, scale=scale
+        )
     else:
         logits = rows @ keys.mT * scale
         logits = ((logits / softcap).tanh() * softcap if softcap else logits) + bias
@@ -181,9 +184,9 @@ def _attend_blocks(
             sinks = s_aux.view(key_heads, groups, 1).repeat_interleave(blocks.size, 1)
             logits = torch.cat([logits, sinks.expand(blocks.count, -1, -1, -1)], -1)
         weights = logits.softmax(-1, dtype=torch.float32)[..., : keys.shape[2]]
-        output = weights.to(value.dtype) @ values
+        output = functional.dropout(weights, dropout).to(value.dtype) @ values
     output = output.unflatten(2, (groups, blocks.size)).permute(0, 3, 1, 2, 4)
     return output.reshape(1, -1, heads, value.shape[-1])[:, :nodes], None
 
 
-register_attention(BLOCK_ATTENTION, _attend_blocks)
+register_attention(BLOCK_ATTENTION, attend_blocks)

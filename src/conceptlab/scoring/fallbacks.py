@@ -45,7 +45,7 @@ class FallbackRunner:
         self.backend, self.group = backend, backend.group
         self._requested_budget, self._adapters, self._source = token_budget, adapters, source
         self._initial_budget = self.token_budget = self._select_budget()
-        self._recomputes_activations = False
+        self.recomputes_activations = False
 
     def run_with_fallback[Result](self, function: Callable[[], Result]) -> Result:
         """Call `function`, and again after each error for which a slower way is left.
@@ -74,7 +74,7 @@ class FallbackRunner:
         fallbacks = {
             "no CUDA graphs": bool(graphs and not graphs.max_nodes),
             f"token_budget={self.token_budget}": is_lowered,
-            "recomputed activations": self._recomputes_activations,
+            "recomputed activations": self.recomputes_activations,
         }
         name = self._source.describe_backend(self.backend) if self._source else self.backend.name
         return "; ".join([name, *(text for text, is_active in fallbacks.items() if is_active)])
@@ -91,8 +91,8 @@ class FallbackRunner:
         elif self.token_budget > MIN_TOKEN_BUDGET:
             budget = max(MIN_TOKEN_BUDGET, self.token_budget // 2)
             return partial(setattr, self, "token_budget", budget)
-        elif not self._recomputes_activations:
-            return partial(setattr, self, "_recomputes_activations", True)
+        elif not self.recomputes_activations:
+            return partial(setattr, self, "recomputes_activations", True)
         elif source and source.is_dequantized:
             return partial(self._replace_backend, source.reload_quantized)
         return None
@@ -102,7 +102,7 @@ class FallbackRunner:
         if self._adapters and self.backend.layout:
             self._adapters.layout = self.backend.layout
         self._initial_budget = self.token_budget = self._select_budget()
-        self._recomputes_activations = False
+        self.recomputes_activations = False
 
     def _select_budget(self) -> int:
         """All ranks must split the spans into the same packs."""

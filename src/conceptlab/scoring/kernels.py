@@ -58,7 +58,7 @@ def _forward_peft(layer: Any, inputs: Tensor) -> Tensor:
     return forward_lora(layer.base_layer, down.T, up, inputs)
 
 
-def _is_plain_peft_lora(layer: Any) -> bool:
+def is_plain_peft_lora(layer: Any) -> bool:
     return (
         type(layer).__module__ in ("peft.tuners.lora.layer", "peft.tuners.lora.bnb")
         and type(layer).__name__ in ("Linear", "Linear4bit")
@@ -73,7 +73,7 @@ def _build_fused_forward(layer: Module) -> Forward | None:
         return partial(_forward_frozen, layer, None) if is_frozen else None
     if type(layer) is NewGELUActivation:
         return partial(functional.gelu, approximate="tanh")
-    if _is_plain_peft_lora(layer) and not any(map(has_hooks, layer.modules())):
+    if is_plain_peft_lora(layer) and not any(map(has_hooks, layer.modules())):
         return partial(_forward_peft, layer)
     return None
 

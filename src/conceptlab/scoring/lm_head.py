@@ -54,6 +54,9 @@ class LinearHead(LogitsHead):
         super().__init__(model)
         self._layer = model.get_output_embeddings()
         self._project = build_fused_forwards(self._layer).get(self._layer, self._layer)
+        if hasattr(self._layer, "unshard"):
+            # FSDP2's hooks would run collectives for each chunk, and ranks differ in their chunks.
+            self._project = self._layer.forward
         self._cap = getattr(self._config, "final_logit_softcapping", None)
         self._scale = getattr(self._config, "logit_scale", None) or 1
         self._scale /= getattr(self._config, "logits_scaling", None) or 1

@@ -20,7 +20,7 @@ from conceptlab.scoring.attention import TreeChunk
 from conceptlab.scoring.backend import Backend, ForwardOptions, select_all_nodes
 from conceptlab.scoring.distributions import HeadInputs, compute_distribution_loss
 from conceptlab.scoring.fallbacks import BackendSource, FallbackRunner
-from conceptlab.scoring.packing import split_into_packs
+from conceptlab.scoring.packing import split_into_packs, split_terms
 from conceptlab.scoring.prefix_tree import Indices, PrefixTree, build_tree
 from conceptlab.scoring.self_check import select_backend_type
 
@@ -59,7 +59,7 @@ class Scorer(FallbackRunner):
         source: BackendSource | None = None,
     ) -> None:
         if not isinstance(model, Backend):
-            model = _unwrap_peft(model)
+            model = unwrap_peft(model)
             model = select_backend_type(model, trust_verified=True)(model)
         super().__init__(model, token_budget, adapters, source)
         self.device = self.backend.device
@@ -95,7 +95,9 @@ class Scorer(FallbackRunner):
         return scores
 
     @torch.no_grad()
-    def score_spans(self, spans: Sequence[Span]) -> list[SpanScore]:
+    def score_spans(self, spans: Sequence[Span], keeps_documents: bool = False) -> list[SpanScore]:
+        """With `keeps_documents`, a long text and its members may exceed the token budget."""
+
         def score_pack(pack: Sequence[Span]) -> list[SpanScore]:
             log_probs, greedy = self._score_pack(pack)
             tokens, stops = greedy.tolist(), np.cumsum([span.length for span in pack]).tolist()
@@ -106,7 +108,8 @@ class Scorer(FallbackRunner):
                 )
             ]
 
-        return self.map_packs(score_pack, spans, [[span] for span in spans])
+        groups = [[span] for span in spans]
+        return self.map_packs(score_pack, spans, groups, keeps_documents=keeps_documents)
 
     @torch.no_grad()
     def score_chunk(
@@ -119,7 +122,7 @@ class Scorer(FallbackRunner):
 
     @torch.no_grad()
     def score_with_temperatures(
-        self, spans: Sequence[Span], temperatures: Sequence[float]
+        self, spans: Sequence[Span], temperatures: Sequence[float], keeps_documents: bool = False
     ) -> Tensor:
         """Return [spans, temperatures] log-probabilities, with the logits divided by each."""
         score_tokens = partial(self.backend.head.score_with_temperatures, temperatures)
@@ -128,7 +131,8 @@ class Scorer(FallbackRunner):
             scores = self._score_pack(pack, score_tokens)[0].view(len(pack), -1)
             return scores.expand(-1, len(temperatures)).tolist()
 
-        rows = self.map_packs(score_pack, spans, [[span] for span in spans])
+        groups = [[span] for span in spans]
+        rows = self.map_packs(score_pack, spans, groups, keeps_documents=keeps_documents)
         return torch.tensor(rows).view(len(spans), len(temperatures))
 
     def iter_losses(
@@ -139,22 +143,22 @@ class Scorer(FallbackRunner):
         With `is_backward_next`, the caller backpropagates each loss before it takes the next.
         Each rank gets its own part of the sum.
         """
-        # Only a pooled term needs all its spans in one pack.
-        plain = [term for term in terms if isinstance(term, Term)]
-        parts: list[AnyTerm] = [term for term in plain if term.pool]
-        parts += [Term([span], t.weight) for t in plain if not t.pool for span in t.spans]
-        parts += [term for term in terms if isinstance(term, DistributionTerm)]
-        parts = [part for part in parts if any(span.length for span in part.spans)]
-        packs, group = self._split_into_packs([part.spans for part in parts]), self.group
-        uses_base = any(map(_uses_base, parts))
+        parts, group = split_terms(terms), self.group
+        packs = self._split_into_packs([part.spans for part in parts], keeps_documents=True)
+        needs_base = any(map(uses_base, parts))
         for start in range(0, len(packs), group.size):
             own_packs = packs[start : start + group.size][group.rank :][:1]
             own_terms = [parts[index] for pack in own_packs for index in pack]
             # The base runs first: no pass may come between a CUDA graph's forward and backward.
-            base = self._compute_base_states(own_terms) if uses_base else None
+            base = self._compute_base_states(own_terms) if needs_base else None
             losses = [self._compute_loss(own_terms, base, is_backward_next)] if own_terms else []
             losses += group.run_idle_passes(self._run_idle_pass)
             yield sum(losses[1:], losses[0])
+
+    def compute_loss(self, terms: Sequence[AnyTerm]) -> Tensor:
+        """Return the summed loss of `terms` from one pass of this rank, whatever its size."""
+        base = self._compute_base_states(terms) if any(map(uses_base, terms)) else None
+        return self._compute_loss(terms, base, is_backward_next=False)
 
     @torch.no_grad()
     def predict_next_token(self, context: Tokens) -> Tensor:
@@ -202,15 +206,14 @@ class Scorer(FallbackRunner):
         items: Sequence[Item],
         groups: Sequence[Sequence[Span]],
         budget_factor: int = 1,
+        keeps_documents: bool = False,
     ) -> list[Result]:
         """Return one result per item. `function` gets packs of `items`, sized by their `groups`."""
 
         def run() -> list[Result]:
             results: dict[int, Result] = {}
-            packs = self._split_into_packs(groups, budget_factor)[
-                self.group.rank :: self.group.size
-            ]
-            for pack in track_progress(packs, "scoring"):
+            packs = self._split_into_packs(groups, budget_factor, keeps_documents)
+            for pack in track_progress(packs[self.group.rank :: self.group.size], "scoring"):
                 results.update(zip(pack, function([items[i] for i in pack]), strict=True))
             self.group.run_idle_passes(self._run_idle_pass)
             for others in self.group.gather_objects(results):
@@ -236,7 +239,7 @@ class Scorer(FallbackRunner):
         elif self._adapters:
             options = options._replace(lora=self._adapters.get_frozen_weights())
         inputs = None
-        if spans := [span for term in terms if _uses_base(term) for span in term.spans]:
+        if spans := [span for term in terms if uses_base(term) for span in term.spans]:
             inputs = self._compute_head_inputs(backend, self.build_tree(spans), options)
         self.group.run_idle_passes(self._run_idle_pass)
         return inputs
@@ -296,10 +299,13 @@ class Scorer(FallbackRunner):
         return 0 * self._score_pack([Span((-1 if self._extra_inputs else 0, 0), 1)])[0].sum()
 
     def _split_into_packs(
-        self, groups: Sequence[Sequence[Span]], budget_factor: int = 1
+        self,
+        groups: Sequence[Sequence[Span]],
+        budget_factor: int = 1,
+        keeps_documents: bool = False,
     ) -> list[list[int]]:
         budget = budget_factor * self.token_budget
-        return list(split_into_packs(groups, budget, self.backend.shares_prefixes))
+        return list(split_into_packs(groups, budget, self.backend.shares_prefixes, keeps_documents))
 
     def _get_options(self, is_backward_next: bool = False) -> ForwardOptions:
         return ForwardOptions(
@@ -307,7 +313,7 @@ class Scorer(FallbackRunner):
             self._adapters.get_weights() if self._adapters else None,
             self._extra_inputs() if self._extra_inputs else None,
             is_backward_next,
-            self._recomputes_activations,
+            self.recomputes_activations,
         )
 
     def _score_pack(
@@ -363,7 +369,7 @@ class Scorer(FallbackRunner):
         return values[inverse], greedy[inverse] if len(greedy) else greedy
 
 
-def _uses_base(term: AnyTerm) -> bool:
+def uses_base(term: AnyTerm) -> bool:
     return isinstance(term, DistributionTerm) and term.uses_base
 
 
@@ -374,7 +380,7 @@ def _to_finite_list(log_probs: Tensor) -> list[float]:
     return values
 
 
-def _unwrap_peft(model: Any) -> Any:
+def unwrap_peft(model: Any) -> Any:
     """Return the transformers model inside a PEFT wrapper. Its layers keep their adapters."""
     if not hasattr(model, "get_base_model"):
         return model
