@@ -75,6 +75,7 @@ def run(job: Job, config: Config) -> None:
 
     from conceptlab.concepts.rejections import ATTRIBUTE
     from conceptlab.concepts.sets import build_sets
+    from conceptlab.data.whole_texts import count_texts
 
     files = {
         name: paths if is_list else paths[0]
@@ -94,6 +95,6 @@ def run(job: Job, config: Config) -> None:
     job.notes[ATTRIBUTE] = sets.attrs.pop(ATTRIBUTE)
     sets.assign(source=job.wildcards["source"]).to_parquet(job.get_output("sets"), index=False)
     job.notes["statistics"] = {
-        "targets_per_sentence": len(sets) / sets.sentence.nunique(),
+        "targets_per_sentence": len(sets) / count_texts(sets),
         "substitutes_per_target": sum(len(m) - 1 for m in sets.members.dropna()) / len(sets),
     }

@@ -19,7 +19,8 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.data.corpora import combine_domains
+    from conceptlab.data.whole_texts import list_contents
 
     combined = combine_domains([*map(pd.read_parquet, job.inputs["sentences"])], config.sentences)
     combined.to_parquet(job.get_output("sentences"), index=False)
-    job.notes["statistics"] = measure_sentences(combined.sentence)
+    job.notes["statistics"] = measure_sentences(list_contents(combined))

@@ -37,6 +37,7 @@ def run(job: Job, config: Config) -> None:
     from conceptlab.concepts.set_files import find_covered_spans
     from conceptlab.concepts.targets import find_targets
     from conceptlab.concepts.thesaurus import Thesaurus
+    from conceptlab.data.whole_texts import copy_layout, count_texts
     from conceptlab.languages.column import assign_language
 
     sentences = pd.read_parquet(job.get_input("sentences"))
@@ -52,7 +53,10 @@ def run(job: Job, config: Config) -> None:
         )
     if nouns.empty:
         raise InputError(f"No sentence has a usable target under `language: {config.language}`.")
-    table = assign_language(nouns, config.language).merge(sentences, on="sentence")
+    table = assign_language(nouns, config.language).merge(
+        sentences.drop(columns="messages", errors="ignore"), on="sentence"
+    )
+    table = copy_layout(table, sentences)
     table.attrs = nouns.attrs
     table.to_parquet(job.get_output("nouns"), index=False)
-    job.notes["statistics"] = {"targets_per_sentence": len(nouns) / len(sentences)}
+    job.notes["statistics"] = {"targets_per_sentence": len(nouns) / count_texts(sentences)}

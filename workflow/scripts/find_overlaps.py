@@ -5,12 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from conceptlab.config.data import Sentences
+from conceptlab.config.data import MAX_TEXT_WORDS, Sentences, Unit
 from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.languages.registry import ENGLISH
 from conceptlab.pipeline.held_out import list_evidence_files, list_metric_files
 from conceptlab.pipeline.stage import StageConfig, StageContext
+
+DEFAULT_UNIT: tuple[Unit, int] = ("sentence", MAX_TEXT_WORDS)
 
 
 class Config(StageConfig):
@@ -21,6 +23,8 @@ class Config(StageConfig):
     sentences: Sentences
     seed: int
     language: str = ENGLISH
+    units: dict[str, tuple[Unit, int]] = {}
+    """Each domain's `unit` and `max_words`, where they are not the defaults."""
     evidence_columns: dict[str, list[str]] = {}
     """The text columns of each gold or ratings file."""
     hub_columns: dict[str, list[str]] = {}
@@ -31,11 +35,13 @@ class Config(StageConfig):
         study = context.study
         corpora = {domain: study.catalog.corpora[domain] for domain in study.domains}
         columns = {name: (each.text_column, each.id_column) for name, each in corpora.items()}
+        units = {name: (each.unit, each.max_words) for name, each in corpora.items()}
         return cls(
             columns=columns,
             sentences=study.sentences,
             seed=study.data_seed,
             language=study.language,
+            units={name: each for name, each in units.items() if each != DEFAULT_UNIT},
             evidence_columns={k: f.text_columns for k, f in list_evidence_files(study).items()},
             hub_columns={k: each.columns[:2] for k, each in study.evidence.hub_ratings.items()},
         )
@@ -102,6 +108,7 @@ def run(job: Job, config: Config) -> None:
                 config.seed,
                 find_covered_sentences(job.get_file_groups(f"covering/{domain}/")),
                 config.language,
+                *config.units.get(domain, DEFAULT_UNIT),
             )
         readers = {
             "held out in a task": lambda: _iter_task_texts(job),

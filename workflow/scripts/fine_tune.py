@@ -33,6 +33,7 @@ class Config(StageConfig):
                 columns=entry.columns,
                 labels=entry.labels,
                 max_column_tokens=limit,
+                prompt_format=entry.prompt_format,
             ),
             training=study.fine_tuning if context.rule == "fine_tune" else None,
         )

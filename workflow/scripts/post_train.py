@@ -48,9 +48,10 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.data.hub import resolve_model_directory
+    from conceptlab.data.whole_texts import list_contents
     from conceptlab.execution.session import ModelSession, get_pinned_model
+    from conceptlab.modeling.corpus_samples import build_samples, read_texts
     from conceptlab.modeling.loading import load_model
-    from conceptlab.modeling.sentences import attach_sets
     from conceptlab.scoring.scorer import Scorer
     from conceptlab.training.post_training import post_train
 
@@ -63,14 +64,17 @@ def run(job: Job, config: Config) -> None:
     sentences = pd.read_parquet(job.get_input("sentences"))
     sets = [*map(pd.read_parquet, job.inputs["sets"])]
     session = ModelSession(job, config.quantization, full_weights=training.full_weights)
+    session.encoder.special_tokens.reject_rendered_texts(
+        list_contents(sentences), f"The corpus {config.identity.train_domain}"
+    )
     adapter = (
         None if training.full_weights else session.base.layout.create_adapter(training.lora, seed)
     )
     curve = post_train(
         session.create_scorer(trainable=adapter),
         session.encoder,
-        attach_sets(sentences[sentences.split == "train"], sets),
-        attach_sets(sentences[sentences.split == "validation"], sets),
+        build_samples(read_texts(sentences[sentences.split == "train"], sets)),
+        build_samples(read_texts(sentences[sentences.split == "validation"], sets)),
         variant=config.variant,
         config=training,
         seed=seed,

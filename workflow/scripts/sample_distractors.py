@@ -14,10 +14,11 @@ def run(job: Job, config: Config) -> None:
     import pandas as pd
 
     from conceptlab.concepts.distractors import sample_distractors, select_ranked_sets
+    from conceptlab.data.whole_texts import copy_layout
 
     sets = pd.read_parquet(job.get_input("sets"))
     pairs = sample_distractors(sets, config.pairs_per_target)
-    pairs.to_parquet(job.get_output("distractors"), index=False)
+    copy_layout(pairs, sets).to_parquet(job.get_output("distractors"), index=False)
     target_count = len(select_ranked_sets(sets))
     unmatched_count = target_count - len(pairs) // config.pairs_per_target
     job.notes["ranked_targets"] = {

@@ -64,11 +64,12 @@ def _read_rows(job: Job, config: Config) -> tuple[Any, Any]:
     import pandas as pd
 
     from conceptlab.data.metric_rows import read_metric_rows
+    from conceptlab.data.whole_texts import add_contexts
 
     if job.files:
         rows, groups = read_metric_rows(job.files["rows"][0], config.group_column)
     elif config.reference:
-        rows = pd.read_parquet(job.get_input("sentences")).query("split == 'test'")
+        rows = add_contexts(pd.read_parquet(job.get_input("sentences")).query("split == 'test'"))
         groups = [*(rows.domain + "/" + rows.document)]
     elif config.built_in_name == "concept_ranking":
         rows = pd.concat(map(pd.read_parquet, job.inputs["distractors"])).query("split == 'test'")

@@ -31,19 +31,23 @@ class Config(StageConfig):
 def run(job: Job, config: Config) -> None:
     import pandas as pd
 
+    from conceptlab.data.whole_texts import list_contents
     from conceptlab.evaluation.perplexity import score_sentences
     from conceptlab.evaluation.temperature import score_tempered_members
     from conceptlab.execution.session import ModelSession
-    from conceptlab.modeling.sentences import attach_sets
+    from conceptlab.modeling.corpus_samples import read_texts
 
     corpus = pd.read_parquet(job.get_input("sentences"))
     tables = [*map(pd.read_parquet, job.inputs["sets"])]
     validation_sets, test_sets = (
-        {t.source.iloc[0]: attach_sets(corpus[corpus.split == split], [t]) for t in tables}
+        {t.source.iloc[0]: read_texts(corpus[corpus.split == split], [t]) for t in tables}
         for split in ("validation", "test")
     )
     session = ModelSession(job, config.quantization)
-    scorer, texts = session.create_scorer(), list(corpus.sentence[corpus.split == "test"])
+    session.encoder.special_tokens.reject_rendered_texts(
+        list_contents(corpus), f"The corpus {job.wildcards['domain']}"
+    )
+    scorer, texts = session.create_scorer(), read_texts(corpus[corpus.split == "test"])
     sentences, members = score_sentences(scorer, session.encoder, texts, test_sets)
     if config.tempered and len(members):
         members = members.join(

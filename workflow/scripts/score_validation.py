@@ -23,6 +23,7 @@ def run(job: Job, config: Config) -> None:
     from conceptlab.evaluation.perplexity import score_sentences
     from conceptlab.execution.session import ModelSession
     from conceptlab.metrics.concept_ranking import score_rows
+    from conceptlab.modeling.corpus_samples import read_texts
 
     session = ModelSession(job, config.quantization)
     scorer = session.create_scorer()
@@ -31,7 +32,7 @@ def run(job: Job, config: Config) -> None:
         return pd.read_parquet(path).query("split == 'validation'")
 
     def compute_loss(corpus: pd.DataFrame) -> float:
-        scores, _ = score_sentences(scorer, session.encoder, [*corpus.sentence], {})
+        scores, _ = score_sentences(scorer, session.encoder, read_texts(corpus), {})
         return float(-scores.log_prob.sum() / scores.tokens.sum())
 
     corpus = read_validation_rows(job.get_input("sentences"))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from conceptlab.config.data import Sentences
+from conceptlab.config.data import MAX_TEXT_WORDS, Sentences, Unit
 from conceptlab.execution.job import Job
 from conceptlab.files import write_json
 from conceptlab.languages.registry import ENGLISH
@@ -17,6 +17,8 @@ class Config(StageConfig):
     sentences: Sentences
     seed: int
     language: str = ENGLISH
+    unit: Unit = "sentence"
+    max_words: int = MAX_TEXT_WORDS
     excluded: list[str] = []
     """What `find_overlaps` found in other domains. As a setting, unlike an input, it changes the
     key only when held-out text changes this domain's sentences."""
@@ -35,6 +37,8 @@ class Config(StageConfig):
             sentences=study.sentences,
             seed=study.data_seed,
             language=study.language,
+            unit=corpus.unit,
+            max_words=corpus.max_words,
             excluded=overlaps.get(domain, []),
             excluded_by_cause=overlaps.get(f"{domain}/by_cause", {}),
         )
@@ -51,15 +55,18 @@ def run(job: Job, config: Config) -> None:
     from conceptlab.data.corpora import OTHER_DOMAIN, select_sentences
     from conceptlab.data.documents import DocumentGroups, iter_documents
     from conceptlab.data.spool import TextSpool
+    from conceptlab.data.whole_texts import list_contents
 
     domain, paths = job.wildcards["domain"], job.files["corpus"] or job.inputs["download"]
     documents = iter_documents(paths, config.text_column, config.id_column)
     with TextSpool(job.output_directory) as spool:
         covered = find_covered_sentences(job.get_file_groups(f"covering/{domain}/"))
-        groups = DocumentGroups(documents, spool, config.seed, covered, config.language)
+        groups = DocumentGroups(
+            documents, spool, config.seed, covered, config.language, config.unit, config.max_words
+        )
         excluded = {OTHER_DOMAIN: config.excluded, **config.excluded_by_cause}
         sentences, dropped = select_sentences(groups, config.sentences, excluded)
     sentences.assign(domain=domain).to_parquet(job.get_output("sentences"), index=False)
     counts = {"data": domain, "read": groups.document_count, "dropped": dropped}
     write_json(job.get_output("counts"), counts)
-    job.notes["statistics"] = measure_sentences(sentences.sentence)
+    job.notes["statistics"] = measure_sentences(list_contents(sentences))

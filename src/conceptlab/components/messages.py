@@ -9,7 +9,10 @@ from conceptlab.errors import InputError
 Message = Mapping[str, Any]
 
 ASSISTANT = "assistant"
-SHAREGPT_ROLES = {"human": "user", "gpt": ASSISTANT, "chatgpt": ASSISTANT, "model": ASSISTANT}
+SHAREGPT_ROLES = {
+    "human": "user",
+    **dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "model"], ASSISTANT),
+}
 
 
 def normalize_messages(messages: Any) -> list[dict[str, Any]]:

@@ -9,6 +9,9 @@ from conceptlab.config.base import BaseConfig, Distinct
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+Unit = Literal["sentence", "document"]
+PromptFormat = Literal["alpaca", "chat"]
+MAX_TEXT_WORDS = 1000
 Strings = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
 
 
@@ -55,9 +58,16 @@ class Corpus(BaseConfig):
     hub: Hub | None = None
     collect: Collection | None = None
     text_column: str = "text"
-    """The column that holds a document."""
+    """The column that holds a document, or a conversation: a list of messages with `role` and
+    `content`, or with ShareGPT's `from` and `value`."""
     id_column: str | None = None
     """Documents that share this column's value stay in one split."""
+    unit: Unit = "sentence"
+    """What is trained on, tested and counted under `sentences`: single sentences, or whole
+    documents. Conversations are always whole."""
+    max_words: PositiveInt = MAX_TEXT_WORDS
+    """A whole document is cut after its last sentence within this many words, and a conversation
+    after its last such turn of the assistant."""
 
     @model_validator(mode="after")
     def _check_data_source(self) -> Self:
@@ -68,7 +78,7 @@ class Corpus(BaseConfig):
 
 class Sentences(BaseConfig):
     train: PositiveInt = 2000
-    """Training sentences in every domain."""
+    """Training sentences in every domain; or whole documents, or conversations."""
     validation: PositiveInt = 250
     """Validation sentences in every domain."""
     test: PositiveInt = 250
@@ -139,7 +149,10 @@ class LabelledData(Labelling):
 
 class Task(LabelledData):
     instruction: str
-    """The Alpaca instruction. `{labels}` stands for the list of labels."""
+    """What the prompt asks for. `{labels}` stands for the list of labels."""
+    prompt_format: PromptFormat = "alpaca"
+    """With `chat`, the instruction and the row are a user's message under the model's chat
+    template, and the label is the assistant's reply."""
 
 
 class PromptWording(BaseConfig):
@@ -149,6 +162,7 @@ class PromptWording(BaseConfig):
     columns: list[str]
     labels: list[str]
     max_column_tokens: int
+    prompt_format: PromptFormat = "alpaca"
 
 
 class TaskRows(BaseConfig):

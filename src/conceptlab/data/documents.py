@@ -1,25 +1,46 @@
 """A corpus's documents in seeded order, grouped by id and read from disk on demand."""
 
+import json
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 
+from conceptlab.components.rendered_texts import RenderedTextCounter
+from conceptlab.config.data import MAX_TEXT_WORDS, Unit
+from conceptlab.data.conversations import parse_document
 from conceptlab.data.spool import TextSpool
-from conceptlab.data.table_reader import iter_strings
+from conceptlab.data.table_reader import check_strings, iter_rows, iter_strings
 from conceptlab.data.text import clean_text, hash_text, normalize_group_id, split_paragraphs
+from conceptlab.data.whole_texts import WholeText, segment_text, serialize_messages
+from conceptlab.errors import InputError
 from conceptlab.languages.registry import ENGLISH
 from conceptlab.languages.segmentation import split_sentences
 
 
 def iter_documents(
     paths: Sequence[Path], text_column: str, id_column: str | None
-) -> Iterator[Sequence[str]]:
-    """Yield each document's text and, with `id_column`, its id."""
+) -> Iterator[Sequence[Any]]:
+    """Yield each document's text or messages and, with `id_column`, its id."""
     columns = [text_column, *filter(None, [id_column])]
-    return (row for path in paths for _, row in iter_strings(path, columns))
+    first_type: type | None = None
+    for path in paths:
+        rendered_texts = RenderedTextCounter()
+        for row_number, (cell, *ids) in iter_rows(path, columns):
+            try:
+                document = parse_document(cell)
+                if document and type(document) is not (first_type := first_type or type(document)):
+                    raise InputError("it mixes texts and conversations. Give each its own corpus.")
+            except InputError as error:
+                raise InputError(f"{path}, row {row_number}: {text_column!r}: {error}") from None
+            check_strings(path, row_number, columns[1:], ids)
+            if document and isinstance(document, str):
+                rendered_texts.add([document])
+            yield document or "", *ids
+        rendered_texts.check(str(path))
 
 
 def iter_paragraphs(path: Path, columns: Sequence[str]) -> Iterator[str]:
@@ -37,18 +58,27 @@ class DocumentGroups:
 
     def __init__(
         self,
-        documents: Iterable[Sequence[str]],
+        documents: Iterable[Sequence[Any]],
         spool: TextSpool,
         seed: int,
         covered: set[str] | None = None,
         language: str = ENGLISH,
+        unit: Unit = "sentence",
+        max_words: int = MAX_TEXT_WORDS,
     ) -> None:
+        self.unit: str = unit
+        """It becomes "conversation" if the documents are."""
+        self.max_words = max_words
         self.language = language
         self._spool, self._seed, self.covered = spool, seed, covered
         group_hashes, text_hashes = array("q"), array("q")
         for document, *ids in documents:
-            whole = clean_text(document) if covered else ""
-            text = whole if covered and whole in covered else "\n".join(split_paragraphs(document))
+            if isinstance(document, str):
+                whole = clean_text(document) if covered else ""
+                is_covered = covered and whole in covered
+                text = whole if is_covered else "\n".join(split_paragraphs(document))
+            else:
+                text, self.unit = serialize_messages(document), "conversation"
             spool.append(text)
             text_hashes.append(hash_text(text, seed))
             name = normalize_group_id(ids[0]) if ids else ""
@@ -73,6 +103,14 @@ class DocumentGroups:
                     yield paragraph
                 else:
                     yield from self._shuffle(split_sentences(paragraph, self.language))
+
+    def iter_whole_texts(self, rank: int) -> Iterator[WholeText]:
+        """Yield a group's documents or conversations in seeded order."""
+        indices = self._order[self._starts[rank] : self._starts[rank + 1]]
+        for text in map(self._spool.read, indices):
+            is_conversation = text and self.unit == "conversation"
+            messages = json.loads(text) if is_conversation else [text.replace("\n", "\n\n")]
+            yield segment_text(messages, self.max_words, self.language, self.covered or ())
 
     def _shuffle(self, texts: list[str]) -> list[str]:
         if texts[1:]:

@@ -84,12 +84,18 @@ def iter_rows(path: Path, columns: Sequence[str]) -> NumberedRows:
 def iter_strings(path: Path, columns: Sequence[str]) -> NumberedRows:
     """`iter_rows` for columns that must hold single values."""
     for row_number, row in iter_rows(path, columns):
-        for column, value in zip(columns, row, strict=True):
-            if not isinstance(value, str):
-                raise InputError(
-                    f"{path}, row {row_number}: {column!r} holds several values, not a text."
-                )
+        check_strings(path, row_number, columns, row)
         yield row_number, row
+
+
+def check_strings(
+    path: Path, row_number: int, columns: Sequence[str], row: Sequence[object]
+) -> None:
+    for column, value in zip(columns, row, strict=True):
+        if not isinstance(value, str):
+            raise InputError(
+                f"{path}, row {row_number}: {column!r} holds several values, not a text."
+            )
 
 
 def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:

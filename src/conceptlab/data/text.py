@@ -40,9 +40,14 @@ def clean_text(text: str) -> str:
         text = _LINE_BREAK_TAG.sub(" ", _BLOCK_TAG.sub(" ", _INLINE_MARKUP.sub("", text)))
     if "&" in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
+    return " ".join(repair_characters(text).split())
+
+
+def repair_characters(text: str) -> str:
+    """Return `text` in NFC, without mojibake, ANSI codes or control characters."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", ftfy.fix_encoding(text)))
-    return " ".join((text if text.isprintable() else _INVISIBLE.sub("", text)).split())
+    return text if text.isprintable() else _INVISIBLE.sub("", text)
 
 
 def split_paragraphs(document: str) -> list[str]:

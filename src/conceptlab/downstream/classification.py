@@ -30,9 +30,10 @@ def classify(
         prompt_encoder.encoder.tokenizer,
     )
     vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
+    declared = list_stop_tokens(model.generation_config.eos_token_id, tokenizer)
     stop_tokens = [
         token
-        for token in list_stop_tokens(model.generation_config.eos_token_id, tokenizer)
+        for token in dict.fromkeys([*declared, prompt_encoder.eos])
         if 0 <= token < vocabulary_size
     ]
     options = list(product(labels, stop_tokens))

@@ -1,17 +1,13 @@
 """The control for NCP perplexity: what merely flattening the baseline's predictions gains."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import pandas as pd
 
-from conceptlab.evaluation.perplexity import build_member_spans
-from conceptlab.modeling.sentences import Sentence
+from conceptlab.evaluation.perplexity import Sets, concatenate_tables, iter_member_batches
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 
 TEMPERATURES = [round(1.05**step, 3) for step in range(-5, 26)]  # 0.78 to 3.4
-Sets = Mapping[str, Sequence[Sentence]]
 
 
 def score_tempered_members(
@@ -21,19 +17,20 @@ def score_tempered_members(
 
     The temperature minimizes the NCP perplexity of its source's validation sets.
     """
-    members, spans = build_member_spans(encoder, validation)
-    scores = pd.DataFrame(
-        scorer.score_with_temperatures(spans, TEMPERATURES).cpu(), columns=TEMPERATURES
-    )
+    batches = [
+        (rows, scorer.score_with_temperatures(spans, TEMPERATURES).cpu().numpy())
+        for rows, spans in iter_member_batches(encoder, validation)
+    ]
+    members = concatenate_tables([rows for rows, _ in batches])
+    scores = pd.DataFrame(np.concatenate([each for _, each in batches]), columns=TEMPERATURES)
     targets = scores.groupby([members.source, members.sentence, members.start]).mean()
     best = targets.groupby("source").mean().idxmax(axis=1)
-    members, spans = build_member_spans(encoder, test)
-    # Without a validation target there is nothing to tune on.
-    temperature = members.source.map(best).astype(float).fillna(1.0)
-    selected, column = np.unique(temperature, return_inverse=True)
-    log_probs = (
-        scorer.score_with_temperatures(spans, selected.tolist())
-        .cpu()
-        .numpy()[range(len(spans)), column]
-    )
-    return pd.DataFrame({"temperature": temperature, "tempered_log_prob": log_probs.astype(float)})
+    tables = []
+    for members, spans in iter_member_batches(encoder, test):
+        # Without a validation target there is nothing to tune on.
+        temperature = members.source.map(best).astype(float).fillna(1.0)
+        selected, column = np.unique(temperature, return_inverse=True)
+        log_probs = scorer.score_with_temperatures(spans, selected.tolist()).cpu().numpy()
+        tempered = log_probs[range(len(spans)), column].astype(float)
+        tables.append(pd.DataFrame({"temperature": temperature, "tempered_log_prob": tempered}))
+    return concatenate_tables(tables)

@@ -3,15 +3,18 @@
 import re
 import reprlib
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 from jinja2 import TemplateError
 
-from conceptlab.components.messages import Message
+from conceptlab.components.messages import ASSISTANT, Message
 from conceptlab.errors import InputError
 
 FIRST_MARKER_CODE_POINT = 0x100000
 MARKER = re.compile("[\U00100000-\U0010efff]")
+STUDY_TEMPLATE_ARGUMENTS: dict[str, Any] = {"strftime_now": date(2025, 1, 1).strftime}
+"""Some templates write today's date, on which a study's results must not depend."""
 
 
 def check_chat_template(tokenizer: Any) -> None:
@@ -35,6 +38,16 @@ def render_messages(tokenizer: Any, messages: Sequence[Message], **arguments: An
             f"{[message['role'] for message in messages]} that begins with "
             f"{reprlib.repr(messages[0]['content'])}: {error}"
         ) from error
+
+
+def render_context(tokenizer: Any, messages: Sequence[Message], **arguments: Any) -> str:
+    """Return the prompt for the assistant's reply, or for the rest of one in `messages[-1]`."""
+    if not messages or messages[-1]["role"] != ASSISTANT:
+        return render_messages(tokenizer, messages, add_generation_prompt=True, **arguments)
+    # The marker stands for the continuation, so a template that trims keeps the space before it.
+    marker = chr(FIRST_MARKER_CODE_POINT)
+    marked = [*messages[:-1], {**messages[-1], "content": messages[-1]["content"] + marker}]
+    return render_messages(tokenizer, marked, **arguments).rpartition(marker)[0]
 
 
 def locate_contents(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from conceptlab.errors import InputError
+from conceptlab.components.rendered_texts import RenderedTextCounter
 
 FIRST_ESCAPE_CODE_POINT = 0x10F000
 
@@ -40,15 +40,6 @@ class SpecialTokens:
 
     def reject_rendered_texts(self, texts: Sequence[str], source: str) -> None:
         """Raise `InputError` if most of `texts` begin or end with a special token."""
-        strings = tuple(self.strings.values())
-        stripped = (text.strip() for text in texts)
-        rendered = [text for text in stripped if text.startswith(strings) or text.endswith(strings)]
-        if 2 * len(rendered) > len(texts):
-            token = self._pattern.findall(rendered[0])[0]
-            raise InputError(
-                f"{source}: {len(rendered)} of {len(texts)} texts are already rendered with "
-                f"special tokens such as {token}, which would be trained and scored as plain "
-                "text. Give conversations as lists of messages with `role` and `content`, in a "
-                "column `messages` (in a study, with `text_column: messages`). Give other texts "
-                "without special tokens."
-            )
+        counter = RenderedTextCounter(self._pattern.pattern)
+        counter.add(texts)
+        counter.check(source)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from conceptlab.components.messages import ASSISTANT, Message, normalize_messages
+from conceptlab.components.messages import Message, normalize_messages
 from conceptlab.components.spans import Span, Tokens, count_common_prefix
 from conceptlab.errors import InputError
-from conceptlab.modeling.chat_templates import render_messages
+from conceptlab.modeling.chat_templates import render_context
 from conceptlab.modeling.special_tokens import SpecialTokens
 
 Context = str | Sequence[Message]
@@ -47,14 +47,19 @@ class Encoder:
             for text, starts in zip(texts, self.get_token_offsets(texts), strict=True)
         ]
 
-    def encode_continuations(self, pairs: Sequence[tuple[Context, str]]) -> list[Span]:
+    def encode_continuations(
+        self, pairs: Sequence[tuple[Context, str]], **template_arguments: Any
+    ) -> list[Span]:
         """Tokenize each pair as one text, scored from the first token not in its context.
 
         Trailing spaces of a context belong to its continuation. A conversation has the tokens of
         its chat template, and no start token besides.
         """
         escape = self.special_tokens.escape
-        rendered = [(self._render_context(context), escape(rest)) for context, rest in pairs]
+        rendered = [
+            (self._render_context(context, **template_arguments), escape(rest))
+            for context, rest in pairs
+        ]
         contexts = [context.rstrip(" ") if rest else context for context, rest in rendered]
         distinct = list(dict.fromkeys(contexts))
         own_tokens = dict(zip(distinct, self.encode_escaped(distinct), strict=True))
@@ -89,14 +94,12 @@ class Encoder:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
-    def _render_context(self, context: Context) -> str:
-        """Return `context` escaped. A last message of the assistant's is continued."""
+    def _render_context(self, context: Context, **arguments: Any) -> str:
+        """Return `context` escaped."""
         if isinstance(context, str):
             return str(self.special_tokens.escape(context))
         messages = self.special_tokens.escape(normalize_messages(context))
-        is_open = bool(messages) and messages[-1]["role"] == ASSISTANT
-        option = "continue_final_message" if is_open else "add_generation_prompt"
-        return render_messages(self.tokenizer, messages, **{option: True})
+        return render_context(self.tokenizer, messages, **arguments)
 
     def _split(self, text: str) -> Tokenization:
         """Tokenize an escaped string, with the plain text between its control tokens restored."""

@@ -61,9 +61,9 @@ def sample_batch_indices(count: int, batch_size: int, steps: int, seed: int) -> 
     return batches[:steps]
 
 
-def create_epoch_batches(
-    examples: Sequence[Example], batch_size: int, epochs: int, seed: int
-) -> list[list[Example]]:
+def create_epoch_batches[Item](
+    examples: Sequence[Item], batch_size: int, epochs: int, seed: int
+) -> list[list[Item]]:
     steps = epochs * math.ceil(len(examples) / batch_size)
     order = sample_batch_indices(len(examples), batch_size, steps, seed)
     return [[examples[index] for index in batch] for batch in order]
