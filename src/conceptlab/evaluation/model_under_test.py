@@ -41,12 +41,16 @@ class ModelUnderTest:
             [s.tokens for s in spans[1:]] for each in passages for spans in each.encode_members()
         ]
 
-    def score_spans(self, spans: Sequence[Span]) -> Tensor:
-        """Return the summed log-probability of each span's scored tokens."""
+    def score_spans(self, spans: Sequence[Span], keeps_documents: bool = False) -> Tensor:
+        """Return the summed log-probability of each span's scored tokens.
+
+        With `keeps_documents`, spans that branch from one long text share its pass.
+        """
         try:
-            return torch.tensor([score.log_prob for score in self._scorer.score_spans(spans)])
+            scores = self._scorer.score_spans(spans, keeps_documents)
         except FloatingPointError as error:  # it must not be attributed to the metric's code
             raise DivergenceError(str(error)) from error
+        return torch.tensor([score.log_prob for score in scores])
 
     def embed(self, texts: Iterable[str]) -> Tensor:
         """Return [texts, width]: the last hidden states, averaged over each text's tokens."""

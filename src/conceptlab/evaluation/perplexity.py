@@ -11,6 +11,7 @@ from conceptlab.components.spans import Span
 from conceptlab.modeling.corpus_samples import (
     CorpusText,
     build_samples,
+    has_whole_text,
     iter_batches,
     list_sentences,
 )
@@ -71,7 +72,7 @@ def _score_batch(
     parts = _split_by_sentence(encoder, texts)
     part_spans = [span for each in parts for span, _ in each]
     per_member, member_spans = build_member_spans(encoder, sets)
-    scores = iter(scorer.score_spans([*part_spans, *member_spans]))
+    scores = iter(scorer.score_spans([*part_spans, *member_spans], has_whole_text(texts)))
     rows: list[tuple[Any, ...]] = []
     for sentence, own_parts in zip(list_sentences(texts), parts, strict=True):
         sums = [

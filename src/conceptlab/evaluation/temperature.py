@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlab.evaluation.perplexity import Sets, concatenate_tables, iter_member_batches
+from conceptlab.modeling.corpus_samples import has_whole_text
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
 
@@ -17,8 +18,9 @@ def score_tempered_members(
 
     The temperature minimizes the NCP perplexity of its source's validation sets.
     """
+    keeps_documents = has_whole_text(*test.values())
     batches = [
-        (rows, scorer.score_with_temperatures(spans, TEMPERATURES).cpu().numpy())
+        (rows, scorer.score_with_temperatures(spans, TEMPERATURES, keeps_documents).cpu().numpy())
         for rows, spans in iter_member_batches(encoder, validation)
     ]
     members = concatenate_tables([rows for rows, _ in batches])
@@ -30,7 +32,7 @@ def score_tempered_members(
         # Without a validation target there is nothing to tune on.
         temperature = members.source.map(best).astype(float).fillna(1.0)
         selected, column = np.unique(temperature, return_inverse=True)
-        log_probs = scorer.score_with_temperatures(spans, selected.tolist()).cpu().numpy()
-        tempered = log_probs[range(len(spans)), column].astype(float)
+        log_probs = scorer.score_with_temperatures(spans, selected.tolist(), keeps_documents)
+        tempered = log_probs.cpu().numpy()[range(len(spans)), column].astype(float)
         tables.append(pd.DataFrame({"temperature": temperature, "tempered_log_prob": tempered}))
     return concatenate_tables(tables)

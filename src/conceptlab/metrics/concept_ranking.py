@@ -31,9 +31,10 @@ def score_rows(model: ModelUnderTest, rows: pd.DataFrame) -> list[float]:
     distribution, whose order no temperature changes. A tie counts half.
     """
     wins = np.empty(len(rows))
-    encode = _encode_in_whole_texts if "text_id" in rows else _encode_in_sentences
+    is_whole = "text_id" in rows
+    encode = _encode_in_whole_texts if is_whole else _encode_in_sentences
     for indices, pairs in encode(model, rows):
-        wins[indices] = _compare_pairs(model, pairs)
+        wins[indices] = _compare_pairs(model, pairs, is_whole)
     return (
         rows.assign(win=wins).groupby(["source", "domain", "swap"]).win.transform("mean").tolist()
     )
@@ -74,12 +75,14 @@ def _encode_in_whole_texts(model: ModelUnderTest, rows: pd.DataFrame) -> Iterato
         yield batch_indices, encoded
 
 
-def _compare_pairs(model: ModelUnderTest, pairs: Sequence[tuple[Tokens, Tokens]]) -> np.ndarray:
+def _compare_pairs(
+    model: ModelUnderTest, pairs: Sequence[tuple[Tokens, Tokens]], is_whole: bool
+) -> np.ndarray:
     span_indices: dict[Span, int] = {}
     indices = np.zeros((len(pairs), 2), int)  # a pair in which one word begins the other is a tie
     for row, (first, second) in enumerate(pairs):
         if (length := count_common_prefix(first, second)) < min(len(first), len(second)):
             spans = (Span(each[: length + 1], length) for each in (first, second))
             indices[row] = [span_indices.setdefault(span, len(span_indices)) for span in spans]
-    log_probs = np.array(model.score_spans([*span_indices]).tolist() or [0])
+    log_probs = np.array(model.score_spans([*span_indices], is_whole).tolist() or [0])
     return (1 + np.sign(log_probs[indices[:, 0]] - log_probs[indices[:, 1]])) / 2

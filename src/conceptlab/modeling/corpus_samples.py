@@ -76,6 +76,10 @@ def list_sentences(texts: Sequence[CorpusText | Sentence]) -> list[Sentence]:
     return [s for text in texts for s in ([text] if isinstance(text, Sentence) else text.sentences)]
 
 
+def has_whole_text(*groups: Sequence[CorpusText | Sentence]) -> bool:
+    return any(isinstance(text, CorpusText) for texts in groups for text in texts)
+
+
 def iter_batches(texts: Sequence[CorpusText | Sentence]) -> Iterator[slice]:
     """Yield at least one slice of `texts`. Single sentences alone are one batch."""
     starts = [index for index, text in enumerate(texts) if isinstance(text, CorpusText)]
