@@ -1,59 +1,46 @@
-"""The concept loss inside a transformers Trainer: python trainer.py MODEL CORPUS OUTPUT"""
+"""Train a LoRA with the concept loss: python trainer.py MODEL DATA OUTPUT [options]
+
+DATA is a directory from `conceptlab annotate`, or a text or JSONL file, which gets WordNet's sets
+here. The options are those of `TrainingArguments`. The script also runs under `torchrun`.
+"""
 
 import sys
 from pathlib import Path
-from typing import Any
 
+import datasets
 import peft
 import transformers
 
 import conceptlab
 
 
-class ConceptTrainer(transformers.Trainer):
-    """Adds the concept term to the model's own next-token loss."""
-
-    concept_weight = 0.5
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        # The loss is a mean over its batch, so the Trainer must divide it when it accumulates.
-        self.model_accepts_loss_kwargs = False
-
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
-        outputs = model(**inputs["tokens"])
-        loss = outputs.loss
-        if inputs["sets"]:
-            term = conceptlab.concept_loss(model, self.processing_class, inputs["sets"])
-            loss = loss + self.concept_weight * term
-        return (loss, outputs) if return_outputs else loss
-
-
-def make_trainer(model: Any, tokenizer: Any, sentences: list[str], **options: Any) -> Any:
-    sets: dict[str, list[Any]] = {sentence: [] for sentence in sentences}
-    for row in conceptlab.concept_sets(conceptlab.find_targets(sets), "wordnet").itertuples():
-        sets[row.sentence].append((row.sentence[: row.start], row.members))
-
-    def collate(batch: list[str]) -> dict[str, Any]:
-        tokens = tokenizer(batch, padding=True, return_tensors="pt")
-        tokens["labels"] = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)
-        return {"tokens": dict(tokens), "sets": [pair for text in batch for pair in sets[text]]}
-
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    settings = transformers.TrainingArguments(remove_unused_columns=False, **options)
-    return ConceptTrainer(model, settings, collate, sentences, processing_class=tokenizer)
-
-
-if __name__ == "__main__":
-    name, corpus, output = sys.argv[1:]
-    base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    trainer = make_trainer(
-        peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear")),
-        transformers.AutoTokenizer.from_pretrained(name),
-        Path(corpus).read_text(encoding="utf-8").splitlines(),
-        output_dir=output,
-        num_train_epochs=1,
-        learning_rate=1e-4,
+def train_adapter(model: str, data: Path, output_directory: str, options: list[str]) -> None:
+    parser = transformers.HfArgumentParser(transformers.TrainingArguments)
+    parser.set_defaults(output_dir=output_directory, num_train_epochs=1, learning_rate=2e-4)
+    [args] = parser.parse_args_into_dataclasses(options)
+    with args.main_process_first():  # the other ranks then read the cache
+        if data.is_dir():
+            dataset = datasets.load_dataset(str(data), split="train")
+        else:
+            file_format = "text" if data.suffix == ".txt" else "json"
+            dataset = datasets.load_dataset(file_format, data_files=str(data), split="train")
+            dataset = conceptlab.annotate(dataset, "wordnet")
+        splits = dataset.train_test_split(test_size=0.1, seed=args.seed)
+    trainer = conceptlab.ConceptTrainer(
+        model,
+        args,
+        train_dataset=splits["train"],
+        eval_dataset=splits["test"],
+        objective="concept_loss",
+        objective_settings={"concept_weight": 0.4},
+        peft_config=peft.LoraConfig(r=16, lora_alpha=16, target_modules="all-linear"),
     )
     trainer.train()
     trainer.save_model()
+    trainer.evaluate()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
+    train_adapter(sys.argv[1], Path(sys.argv[2]), sys.argv[3], sys.argv[4:])

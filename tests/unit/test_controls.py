@@ -1,6 +1,5 @@
-"""The set-probability loss, the temperature control, word similarity and the Trainer example."""
+"""The set-probability loss, the temperature control and word similarity."""
 
-import importlib.util
 import math
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from scipy.stats import spearmanr
 
 import conceptlab
-from conceptlab.config.training import Lora, Variant
+from conceptlab.config.training import Variant
 from conceptlab.data.ratings import read_ratings
 from conceptlab.errors import InputError
 from conceptlab.evaluation.perplexity import score_sentences
@@ -18,15 +17,10 @@ from conceptlab.scoring.scorer import Scorer
 from conceptlab.training.examples import build_examples
 from conceptlab.training.trainer import run_forward_backward
 from helpers.model_fixtures import (
-    ROOT,
-    add_peft_lora,
     create_tiny_model,
-    read_example_lines,
-    train_tokenizer,
 )
 from helpers.reference import (
     assert_close,
-    list_trainable,
     pop_gradients,
     score_naively,
     tokenize_naively,
@@ -123,39 +117,3 @@ def test_word_similarity_correlates_cosines_of_last_states(tmp_path, encoder, to
     path.write_text("a;b;score\ncar;auto;9,5\n")
     with pytest.raises(InputError, match="row 2"):
         read_ratings(path)
-
-
-def test_the_trainer_example_lowers_the_concept_loss_however_it_accumulates(tmp_path):
-    spec = importlib.util.spec_from_file_location("example", ROOT / "examples/trainer.py")
-    example = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(example)
-    tokenizer, lines = train_tokenizer(), read_example_lines("science")[:1] * 4
-    table = conceptlab.concept_sets(conceptlab.find_targets(lines[:1]), "wordnet")
-    sets = [(row.sentence[: row.start], row.members) for row in table.itertuples()]
-
-    def train_model(batch_size, weight):
-        model = add_peft_lora(create_tiny_model(), Lora(), seed=0)
-        trainer = example.make_trainer(
-            model,
-            tokenizer,
-            lines,
-            output_dir=tmp_path,
-            per_device_train_batch_size=batch_size,
-            gradient_accumulation_steps=4 // batch_size,
-            optim="sgd",
-            learning_rate=0.01,
-            max_grad_norm=0,
-            use_cpu=True,
-        )
-        trainer.concept_weight = weight
-        trainer.train()
-        weights = torch.cat([weight.detach().flatten() for weight in list_trainable(model)])
-        return conceptlab.concept_loss(model, tokenizer, sets).item(), weights
-
-    (loss, weights), (_, accumulated), (plain, _) = (
-        train_model(4, 1),
-        train_model(1, 1),
-        train_model(4, 0),
-    )
-    assert loss < plain - 0.5
-    assert_close(accumulated, weights, 1e-4)

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from datasets import Dataset, Features, IterableDataset, List, Value
 
 from conceptlab.errors import InputError
+from conceptlab.integrations.annotate_rows import COLUMN, select_text_columns
 from conceptlab.integrations.trainer_options import DataOptions
-from conceptlab.integrations.trainer_rows import CONCEPTS_COLUMN, RowFormat, find_text_columns
+from conceptlab.integrations.trainer_rows import RowFormat
 from conceptlab.modeling.encoded_text import EncodedText, TrainingSet
 from conceptlab.modeling.samples import EncodingOptions, MessageTarget, Sample
 from conceptlab.modeling.tokenization import Encoder
@@ -138,18 +139,25 @@ class DatasetPreparer:
         return prepared.shuffle(seed=self._seed) if options.shuffle_dataset else prepared
 
     def _find_format(self, row: Mapping[str, Any], name: str) -> RowFormat:
-        columns = find_text_columns(row, self._options.dataset_text_field)
-        if self._needs_concepts and CONCEPTS_COLUMN not in row:
+        field = self._options.dataset_text_field
+        try:
+            columns = select_text_columns(row, None if field == "text" else field)
+        except InputError:
             raise InputError(
-                f"{name} has no column {CONCEPTS_COLUMN!r}, which the objective reads. "
+                f"{name} has the columns {[*row]}; expected dataset_text_field={field!r}. Without "
+                "that option, 'messages', or 'prompt' with 'completion', also serve."
+            ) from None
+        if self._needs_concepts and COLUMN not in row:
+            raise InputError(
+                f"{name} has no column {COLUMN!r}, which the objective reads. "
                 "Add it with conceptlab.annotate."
             )
         if self._options.assistant_only_loss and isinstance(row[columns[0]], str):
             raise InputError(f"assistant_only_loss=True, but {name} has no conversations.")
         if self._options.completion_only_loss and len(columns) != 2:
             raise InputError(f"completion_only_loss=True, but {name} has no 'completion'.")
-        uses_concepts = self._needs_concepts is not False and CONCEPTS_COLUMN in row
-        return RowFormat(columns, self._tokenizer.eos_token or "", uses_concepts)
+        uses_concepts = self._needs_concepts is not False and COLUMN in row
+        return RowFormat(tuple(columns), self._tokenizer.eos_token or "", uses_concepts)
 
     def _prepare_batch(
         self,
@@ -159,8 +167,8 @@ class DatasetPreparer:
         is_stream: bool,
         batch: Mapping[str, Sequence[Any]],
     ) -> dict[str, list[Any]]:
-        rows = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
-        samples = [row_format.read_sample(row) for row in rows]
+        rows = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        samples = [sample for row in rows if (sample := row_format.read_sample(row))]
         encoder, limit = Encoder(self._tokenizer), self._options.max_length
         strings = ["".join(s.messages) for s in samples if all(type(m) is str for m in s.messages)]
         encoder.special_tokens.reject_rendered_texts(strings, name)
@@ -175,7 +183,7 @@ class DatasetPreparer:
                 target_count = sum(len(text.sentence.targets) for text in texts)
                 counts.append(RowCounts(1, int(length > lengths[-1]), target_count))
         if is_stream:
-            self._log_counts(name, len(samples), _sum_counts(counts))
+            self._log_counts(name, len(rows), _sum_counts(counts))
         bins = pack_lengths(lengths, limit) if packs and limit else [[i] for i in range(len(kept))]
         return {
             SAMPLES_COLUMN: [[kept[i] for i in indices] for indices in bins],

@@ -2,14 +2,14 @@
 
 import json
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from conceptlab.components.messages import normalize_messages
 from conceptlab.errors import InputError
+from conceptlab.integrations.annotate_rows import COLUMN
 from conceptlab.modeling.samples import MessageTarget, Sample
 
-CONCEPTS_COLUMN = "concepts"
 TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs")
 
 
@@ -20,8 +20,11 @@ class RowFormat(NamedTuple):
     eos_token: str
     uses_concepts: bool
 
-    def read_sample(self, row: Mapping[str, Any]) -> Sample:
+    def read_sample(self, row: Mapping[str, Any]) -> Sample | None:
+        """Return None for a row whose text is null, or whose conversation is empty."""
         values = [row[column] for column in self.columns]
+        if None in values or [] in values:
+            return None
         kinds = {type(value) for value in values}
         if kinds not in ({str}, {list}):
             raise InputError(
@@ -33,7 +36,7 @@ class RowFormat(NamedTuple):
         if kinds == {str}:
             messages[-1] = messages[-1].removesuffix(self.eos_token)
         prompt_count = len(parts[0]) if len(parts) == 2 else 0
-        concepts = (row[CONCEPTS_COLUMN] or []) if self.uses_concepts else []
+        concepts = (row[COLUMN] or []) if self.uses_concepts else []
         targets = [self._read_target(concept, messages, prompt_count) for concept in concepts]
         arguments = {
             name: json.loads(value) if isinstance(value, str) else value
@@ -54,7 +57,7 @@ class RowFormat(NamedTuple):
         text = _get_content(messages[index]) if is_same_format and index < len(messages) else ""
         if text[start:end] != word:
             raise InputError(
-                f"`{CONCEPTS_COLUMN}` has the target {word!r} at {start}:{end} of {field!r}, but "
+                f"`{COLUMN}` has the target {word!r} at {start}:{end} of {field!r}, but "
                 f"{' and '.join(map(repr, self.columns))} has {text[start:end]!r} there. "
                 "Call conceptlab.annotate after the last change to the text."
             )
@@ -63,14 +66,3 @@ class RowFormat(NamedTuple):
 
 def _get_content(message: Any) -> str:
     return message if isinstance(message, str) else normalize_messages([message])[0]["content"]
-
-
-def find_text_columns(names: Collection[str], text_field: str) -> tuple[str, ...]:
-    """Return the columns to train on. A `text_field` other than "text" has precedence."""
-    choices = [("prompt", "completion"), ("messages",), ("conversations",), ("text",)]
-    choices = choices if text_field == "text" else [(text_field,)]
-    for columns in choices:
-        if set(columns) <= set(names):
-            return columns
-    expected = ", or ".join(" with ".join(map(repr, columns)) for columns in choices)
-    raise InputError(f"The data set has the columns {sorted(names)}; expected {expected}.")

@@ -1,21 +1,29 @@
 """The README of an exported model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
 from conceptlab.config.training import Variant
 from conceptlab.downstream.prompts import PromptTemplate
-from conceptlab.modeling.quantization import NF4_SINGLE
+from conceptlab.files import read_json
 from conceptlab.report.table import escape_markdown
+from conceptlab.report.training_code import render_nf4_config, render_training_code
+from conceptlab.store.provenance import PROVENANCE_SUFFIX
 
 _TEMPLATE = "---\n{{ card_data }}\n---\n\n{{ text }}"
 
 
 def render_model_card(
-    provenance: Mapping[str, Any], metrics: Mapping[str, Any] | None, *, is_adapter: bool
+    provenance: Mapping[str, Any],
+    metrics: Mapping[str, Any] | None,
+    *,
+    is_adapter: bool,
+    directory: Path | None = None,
 ) -> str:
+    """`directory` is the model's in its study, whose report knows the source's settings."""
     settings, base = provenance["settings"], provenance["model"]
     identity = settings["identity"]
     metadata = ModelCardData(
@@ -65,8 +73,23 @@ def render_model_card(
             f"to {template.max_column_tokens} tokens.",
             _indent_block(template.render_prompt([f"{{{column}}}" for column in template.columns])),
         ]
+    if "variant" in settings:
+        own = {"model": base, "post_training": settings.get("training", {})}
+        study = _read_study_settings(directory, provenance) if directory else {}
+        study |= own | {"quantization": settings["quantization"]}
+        if code := render_training_code(variant, study):
+            parts += ["## Train this variant on your own data", _indent_block(code)]
     text = "\n\n".join(parts)
     return str(ModelCard.from_template(metadata, template_str=_TEMPLATE, text=text)) + "\n"
+
+
+def _read_study_settings(directory: Path, provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of a report that was written after the model, if there is one."""
+    for root in directory.parents[3:4]:  # above adapters/<domain>/<variant>/seed<n>
+        for report in map(read_json, sorted(root.glob(f"report*{PROVENANCE_SUFFIX}"))):
+            if report.get("finished", "") >= provenance.get("finished", ""):
+                return dict(report.get("settings", {}).get("settings", {}))
+    return {}
 
 
 def _render_loading_code(base: str, quantization: str, is_adapter: bool) -> str:
@@ -75,14 +98,10 @@ def _render_loading_code(base: str, quantization: str, is_adapter: bool) -> str:
     if not is_adapter:
         return "\n".join([*lines, f'model = {load}(".")'])
     options = 'dtype="float32"'
-    is_nf4 = quantization in ("nf4", NF4_SINGLE)
-    if is_nf4:
-        lines.append(
-            'nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", '
-            f"bnb_4bit_use_double_quant={quantization == 'nf4'})"
-        )
+    if nf4_line := render_nf4_config(quantization):
+        lines.append(nf4_line)
         options += ", quantization_config=nf4"
-    dequantize_call = ".dequantize()" if is_nf4 else ""
+    dequantize_call = ".dequantize()" if nf4_line else ""
     lines.append(f"base = {load}({base!r}, {options}){dequantize_call}")
     return "\n".join(["import peft", *lines, 'model = peft.PeftModel.from_pretrained(base, ".")'])
 
