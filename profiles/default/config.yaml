@@ -4,3 +4,6 @@
 keep-going: true
 # The store decides what is current, so Snakemake need not hash inputs.
 max-checksum-file-size: 0
+# The default scheduler starts an ILP solver for each choice, to delete temporary files early.
+# There are none.
+scheduler: greedy

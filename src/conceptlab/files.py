@@ -41,6 +41,13 @@ def get_file_format(path: Path) -> str:
     return Path(path.stem).suffix.lower() + suffix if suffix in _COMPRESSION_SUFFIXES else suffix
 
 
+def get_cache_directory() -> Path:
+    """Return the user's cache directory, which all studies share."""
+    from platformdirs import user_cache_path  # a job's client does not need it
+
+    return Path(os.environ.get("CONCEPTLAB_CACHE") or user_cache_path("conceptlab"))
+
+
 def flush_to_disk(path: Path) -> None:
     """Flush `path`, so that a full disk is reported now and a rename survives a power cut."""
     with path.open("rb") as file:

@@ -56,6 +56,21 @@ def test_every_form_of_import_is_followed(hash_package, statement):
     assert hash_package(second="X = 1", __init__="Z = 1") != before
 
 
+def test_syntax_cache_skips_parsing_and_tolerates_corrupt_records(
+    hash_package, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CONCEPTLAB_CACHE", str(tmp_path / "cache"))
+    expected = hash_package(__init__="", first="from . import second", second="X = 1")
+    with monkeypatch.context() as patch:
+        patch.delattr(code, "_describe_syntax")
+        assert hash_package() == expected
+    for record in (tmp_path / "cache/syntax").iterdir():
+        record.write_text(record.read_text()[:20])
+    assert hash_package() == expected
+    monkeypatch.setenv("CONCEPTLAB_CACHE", str(tmp_path / "script.py"))  # not a directory
+    assert hash_package() == expected
+
+
 def test_an_unchanged_large_file_is_hashed_once(tmp_path, monkeypatch):
     path, cache, calls = tmp_path / "weights", DigestCache(tmp_path / "cache"), []
     monkeypatch.setattr(digests, "hash_file", lambda path: calls.append(path) or hash_file(path))

@@ -1,14 +1,18 @@
 """The code that a stage depends on, hashed without comments, docstrings or formatting."""
 
 import ast
+import hashlib
+import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from conceptlab.components.reference import PACKAGE_DIRECTORY, Component, parse_file
-from conceptlab.files import hash_file, hash_json
+from conceptlab.files import get_cache_directory, hash_file, hash_json, read_json, write_json
 
 # These schedule, store and log. No number depends on them.
 _EXCLUDED_MODULES = (
@@ -20,6 +24,7 @@ _EXCLUDED_MODULES = (
 _ASSET_SUFFIXES = (".html", ".js", ".css", ".csv")
 # A library whose data files are read without importing it.
 _DATA_DISTRIBUTION = re.compile(rb'metadata\.distribution\("([\w.-]+)"\)')
+_PARSER_VERSION = (sys.version, hash_file(Path(__file__)))
 
 
 class SourceFile(NamedTuple):
@@ -106,9 +111,9 @@ def _read_file(name: str, path: Path) -> tuple[SourceFile, list[str]]:
 
 def _resolve_modules(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
     """Yield the files of `names` and of their parent packages, below the top-level one."""
+    excluded_prefixes = tuple(f"{module}." for module in _EXCLUDED_MODULES)
     for name in names:
-        is_excluded = f"{name}.".startswith(tuple(f"{m}." for m in _EXCLUDED_MODULES))
-        if name.startswith("conceptlab.") and not is_excluded:
+        if name.startswith("conceptlab.") and not f"{name}.".startswith(excluded_prefixes):
             yield from [*_resolve_paths(PACKAGE_DIRECTORY.parent, name)][1:]
 
 
@@ -116,16 +121,32 @@ def _resolve_paths(root: Path, name: str) -> Iterator[tuple[str, Path]]:
     """Yield the files under `root` of the module `name` and of its parent packages."""
     parts = name.split(".") if name else []
     for length in range(1, len(parts) + 1):
-        stem = root.joinpath(*parts[:length])
-        for path in filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")):
-            yield ".".join(parts[:length]), path
+        stem = "/".join([str(root), *parts[:length]])  # most candidates never need a Path
+        for path in filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")):
+            yield ".".join(parts[:length]), Path(path)
 
 
 def _parse_source(path: Path) -> tuple[str, list[tuple[int, str]]]:
-    """Return the syntax digest of `path`, and its imports as (relative level, module) pairs."""
+    """Return the syntax digest of `path`, and its imports as (relative level, module) pairs.
+
+    Parsing would be the largest fixed cost of planning, so results are cached by content.
+    """
     if path.suffix != ".py":
         return hash_file(path), []
-    tree, imports = ast.parse(path.read_bytes()), []
+    source = path.read_bytes()
+    key = hash_json([hashlib.sha256(source).hexdigest(), _PARSER_VERSION])
+    record = get_cache_directory() / "syntax" / key
+    with suppress(OSError, ValueError):
+        digest, imports = read_json(record)
+        return digest, [(level, module) for level, module in imports]
+    result = _describe_syntax(source)
+    with suppress(OSError):  # the cache may be read-only
+        write_json(record, result, sync=False)
+    return result
+
+
+def _describe_syntax(source: bytes) -> tuple[str, list[tuple[int, str]]]:
+    tree, imports = ast.parse(source), []
     pending: list[ast.AST] = [tree]
     while pending:
         node = pending.pop()
