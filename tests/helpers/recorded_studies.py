@@ -1,15 +1,17 @@
 """The finished studies in tests/fixtures, which earlier releases recorded."""
 
-import os
+import io
 import re
 import subprocess
-import sys
 import tarfile
+from contextlib import chdir, redirect_stdout
 
 import pandas as pd
 
+from conceptlab.cli import main
 from conceptlab.files import hash_file
 from helpers.model_fixtures import ROOT
+from helpers.processes import CONCEPTLAB_COMMAND, RUN_TIMEOUT_SECONDS, build_environment
 from helpers.studies import count_computed, parse_jobs
 
 STUDY = "results/old"
@@ -26,13 +28,23 @@ def extract_study(format_version, directory):
 
 
 def run_conceptlab(directory, *arguments):
-    command = [sys.executable, "-c", "from conceptlab.cli import main; main()", *arguments]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
     process = subprocess.run(
-        command, cwd=directory, env=environment, capture_output=True, text=True
+        [*CONCEPTLAB_COMMAND, *arguments],
+        cwd=directory,
+        env=build_environment(ROOT / "src"),
+        capture_output=True,
+        text=True,
+        timeout=RUN_TIMEOUT_SECONDS,
     )
     assert not process.returncode, process.stderr[-4000:]
     return process
+
+
+def run_in_process(directory, *arguments):
+    """Return the output of a command that loads a model, since this process has torch already."""
+    with chdir(directory), redirect_stdout(io.StringIO()) as output:
+        main(arguments)
+    return output.getvalue()
 
 
 def read_recorded_tables(directory):
@@ -55,14 +67,14 @@ def assert_opens_in_every_command(directory):
     assert "Nothing is unused" in run_conceptlab(directory, "gc").stdout
     run_conceptlab(directory, "tables")
     assert_has_tables(study / "partial", tables)
-    run_conceptlab(directory, "export", TUNED, "exported")
+    run_in_process(directory, "export", TUNED, "exported")
     assert (directory / "exported/model.safetensors").exists()
     words = pd.read_csv(study / "tables/next_words.csv", index_col="variant")
     adapter = f"{STUDY}/adapters/comments/ntp/seed0"
-    output = run_conceptlab(directory, "predict", "We propose a new", adapter).stdout
+    output = run_in_process(directory, "predict", "We propose a new", adapter)
     assert words["first"]["ntp"] in output
     row = pd.read_parquet(directory / TUNED / "predictions.parquet").iloc[0]
-    output = run_conceptlab(directory, "classify", TUNED, "--text", row.texts[0]).stdout
+    output = run_in_process(directory, "classify", TUNED, "--text", row.texts[0])
     assert f",{row.most_probable}," in output
 
 
@@ -74,7 +86,8 @@ def assert_accept_trains_nothing(directory, fine_tuning_code):
 
     tables, weights = read_recorded_tables(directory), hash_weights()
     run_conceptlab(directory, "accept")
-    jobs = count_computed(parse_jobs(run_conceptlab(directory, "run", "--cores", "2").stderr))
+    output = run_conceptlab(directory, "run", "--verbose", "--cores", "2").stderr
+    jobs = count_computed(parse_jobs(output))
     assert set(jobs) == {"find_overlaps", "find_dataset_overlaps", *RANKING_RULES}
     assert hash_weights() == weights
     assert_has_tables(directory / STUDY / "tables", tables)

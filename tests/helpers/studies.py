@@ -2,16 +2,14 @@
 
 import copy
 import json
-import os
 import random
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -19,6 +17,14 @@ from snakemake.utils import update_config
 
 import conceptlab
 from helpers.model_fixtures import ROOT, read_example_lines
+from helpers.processes import (
+    ALL_ROLES,
+    CONCEPTLAB_COMMAND,
+    RUN_TIMEOUT_SECONDS,
+    build_environment,
+    kill_process_group,
+    wait_for_output,
+)
 
 PROJECT = ["Snakefile", "config", "envs", "examples", "profiles", "slurm", "src", "workflow"]
 FULL = yaml.safe_load((ROOT / "config/config.yaml").read_text())
@@ -32,10 +38,25 @@ TASK = {
     "values": None,
     "group_column": None,
 }
+# Appended to execution/job.py, which is in no key. A job loads its script after its first checks.
+BLOCKING_CODE = """
+
+def load_script(path, load_script=load_script):
+    while Path("block_jobs").exists():
+        Path("blocked_job").touch()
+        time.sleep(0.02)
+    return load_script(path)
+"""
 
 
 class Checkout:
-    """A copy of the project with data for the full grid, so that tests may edit either."""
+    """A copy of the project with data for the full grid, so that tests may edit either.
+
+    Its processes are forked from the servers of `server_group`, or with None start anew. Builds,
+    plans and copies use three groups, so that comparisons between them cross hash seeds.
+    """
+
+    server_group = "original"
 
     def __init__(self, directory, model_directory, **changes):
         self.directory, self.results = directory, directory / "results" / "test"
@@ -75,24 +96,35 @@ class Checkout:
         sets = targets.assign(substitutes=[["thing", f"{word} part"] for word in targets.lemma])
         sets.to_json(self.directory / "data" / f"{domain}.jsonl", orient="records", lines=True)
 
-    def start(self, *arguments, command=None, changes=None, prefix=(), use_config=True, **options):
-        """Snakemake, or the `conceptlab` command that is named."""
+    def start(
+        self,
+        *arguments,
+        command=None,
+        changes=None,
+        prefix=(),
+        use_config=True,
+        server_group=None,
+        forked_roles=("client", "worker"),
+        **options,
+    ):
+        """Start Snakemake, or the `conceptlab` command that is named.
+
+        By default the controller is not forked, so that it is the process that a test signals.
+        """
         config = json.loads(json.dumps(self.config))
         update_config(config, changes or {})
         (self.directory / "test.yaml").write_text(yaml.safe_dump(config))
-        program = ["-m", "snakemake"]
-        if command:
-            program = ["-c", "from conceptlab.cli import main; main()", command]
+        program = [*CONCEPTLAB_COMMAND, command] if command else [sys.executable, "-m", "snakemake"]
+        group = self.server_group and (server_group or self.server_group)
         return subprocess.Popen(
             [
                 *prefix,
-                sys.executable,
                 *program,
                 *(["--configfile", "test.yaml", "--nocolor"] if use_config else []),
                 *arguments,
             ],
             cwd=self.directory,
-            env={**os.environ, "PYTHONPATH": str(self.directory / "src")},
+            env=build_environment(self.directory / "src", group, forked_roles),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -100,15 +132,15 @@ class Checkout:
             **options,
         )
 
-    def run(self, *arguments, fails=False, **options):
-        process = self.start(*arguments, **options)
-        output = process.communicate()[0]
+    def run(self, *arguments, fails=False, timeout=RUN_TIMEOUT_SECONDS, **options):
+        process = self.start(*arguments, **{"forked_roles": ALL_ROLES} | options)
+        output = wait_for_output(process, timeout)
         assert bool(process.returncode) == fails, output[-6000:]
         return output
 
     def plan(self, *targets, changes=None):
         """Return the wildcards of a dry run's jobs, by rule."""
-        return parse_jobs(self.run("--dry-run", *targets, changes=changes))
+        return parse_jobs(self.run("--dry-run", *targets, changes=changes, server_group="plan"))
 
     def build(self, *targets, **options):
         """Run on two cores, and return the wildcards of the jobs, by rule."""
@@ -132,6 +164,7 @@ class Checkout:
             directory,
             directory / "results" / self.results.name,
         )
+        duplicate.server_group = self.server_group and "copy"
         return duplicate
 
     def delete_result(self, name):
@@ -145,10 +178,24 @@ class Checkout:
         """Start a run, and kill its process group once `condition` holds."""
         controller = self.start(*arguments, "--cores", "2", **options)
         threading.Thread(target=controller.stdout.read, daemon=True).start()
-        wait_until(lambda: condition() or controller.poll() is not None)
-        with suppress(ProcessLookupError):
-            os.killpg(controller.pid, signal.SIGKILL)
-        controller.wait()
+        try:
+            wait_until(lambda: condition() or controller.poll() is not None)
+        finally:
+            kill_process_group(controller)
+            controller.wait()
+
+    @contextmanager
+    def start_blocked(self, *arguments, **options):
+        """Yield a run's controller while its first computed job waits to run its script."""
+        append_text(self.directory / "src/conceptlab/execution/job.py", BLOCKING_CODE)
+        (self.directory / "block_jobs").touch()
+        controller, marker = self.start(*arguments, **options), self.directory / "blocked_job"
+        try:
+            wait_until(lambda: marker.exists() or controller.poll() is not None)
+            assert marker.exists(), wait_for_output(controller)[-6000:]
+            yield controller
+        finally:
+            (self.directory / "block_jobs").unlink()
 
 
 def read_files(directory):

@@ -185,7 +185,7 @@ def test_any_history_gives_the_directory_of_a_fresh_run(finished, tmp_path, seed
         action(study, generator)
     study.build()
     assert study.plan() == {}
-    study.build(changes={"results_dir": "fresh"})
+    study.build(changes={"results_dir": "fresh"}, server_group="fresh")
     fresh = study.directory / "fresh" / study.config["study"]
     actual, expected = describe_study(study.results), describe_study(fresh)
     assert sorted(actual) == sorted(expected)

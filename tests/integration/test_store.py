@@ -8,7 +8,9 @@ import subprocess
 import pandas as pd
 import pytest
 
+from conceptlab import __version__
 from conceptlab.files import hash_file
+from helpers.processes import wait_for_output
 from helpers.services import serve_chat_model
 from helpers.studies import (
     SMALL_GRID,
@@ -16,7 +18,6 @@ from helpers.studies import (
     append_text,
     count_computed,
     read_files,
-    wait_until,
 )
 
 GRID = {"domains": ["news"], "variants": ["ntp"], "tasks": ["snli"], "next_word_prompts": []}
@@ -106,13 +107,12 @@ def test_a_corrupt_view_is_restored_and_a_corrupt_entry_is_trained_again(study, 
 )
 def test_a_queued_job_runs_what_was_planned_or_fails(study, name):
     targets = [f"results/test/adapters/news/ntp/seed{seed}/curve.parquet" for seed in (1, 2)]
-    controller = study.start(*targets, "--cores", "1", changes={"seeds": [1, 2]})
-    wait_until(lambda: list(study.results.glob("logs/post_train/news/ntp/seed[12].log")))
     path = study.directory / name
-    original = path.read_bytes()
-    edits = {".yaml": original.replace(b"0.01", b"0.5"), ".py": original + b"CHANGED = True\n"}
-    path.write_bytes(edits.get(path.suffix, original[:-4] + bytes(4)))
-    output = controller.communicate()[0]
+    with study.start_blocked(*targets, "--cores", "1", changes={"seeds": [1, 2]}) as controller:
+        original = path.read_bytes()
+        edits = {".yaml": original.replace(b"0.01", b"0.5"), ".py": original + b"CHANGED = True\n"}
+        path.write_bytes(edits.get(path.suffix, original[:-4] + bytes(4)))
+    output = wait_for_output(controller)
     path.write_bytes(original)
     records = study.read_provenance("adapters/news/ntp/seed[12]")
     if name == "test.yaml":
@@ -134,7 +134,7 @@ def test_accept_keeps_results_across_a_code_change(study, finished):
     (old,), (new,) = (each.read_provenance(ADAPTER) for each in (finished, study))
     assert old["code"] == new["code"] != new["accepted"]["code"]
     assert (
-        f"post_train: conceptlab 0.1.0, code {old['code'][:12]}"
+        f"post_train: conceptlab {__version__}, code {old['code'][:12]}"
         in (study.results / "report.html").read_text()
     )
 
@@ -211,7 +211,7 @@ def test_two_controllers_share_the_store(study):
         each.start("--cores", "1", changes=changes | {"study": name})
         for each, name in ((study, "test"), (other, "other"))
     ]
-    outputs = [controller.communicate()[0] for controller in controllers]
+    outputs = [wait_for_output(controller) for controller in controllers]
     assert [controller.returncode for controller in controllers] == [0, 0], outputs
     other.results = study.results.with_name("other")
     assert study.read_tables() == other.read_tables()

@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from helpers.processes import wait_for_output
 from helpers.studies import Checkout, wait_until
 
 GRID = {"domains": ["news"], "variants": ["ntp", "loss_context"], "tasks": ["snli"]}
@@ -25,6 +26,7 @@ def read_digests(study):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, model_directory):
     study = Checkout(tmp_path_factory.mktemp("worker"), model_directory, **GRID, quantization="nf4")
+    study.server_group = None  # these tests inspect the worker's own process
     study.run("--cores", "1")
     return study
 
@@ -38,13 +40,12 @@ def test_outputs_are_identical_in_a_fresh_worker_and_after_a_kill(finished, tmp_
     study = finished.copy_to(tmp_path)
     for name in (TUNED, "adapters/news/ntp/seed0", "perplexity/base/on_news"):
         study.delete_result(name)
-    controller = study.start("--cores", "1", "--retries", "1")
-    wait_until(lambda: list(study.results.parent.glob(".store/staging/*")))
-    (worker,) = list_workers(study)
-    socket_path = Path(next(c.laddr for c in worker.net_connections("unix") if c.laddr))
-    assert socket_path.parent.stat().st_mode & 0o077 == 0
-    worker.kill()
-    output = controller.communicate()[0]
+    with study.start_blocked("--cores", "1", "--retries", "1") as controller:
+        (worker,) = list_workers(study)
+        socket_path = Path(next(c.laddr for c in worker.net_connections("unix") if c.laddr))
+        assert socket_path.parent.stat().st_mode & 0o077 == 0
+        worker.kill()
+    output = wait_for_output(controller)
     assert controller.returncode == 0, output[-4000:]
     assert "Error in rule" in output
     assert read_digests(study) == read_digests(finished)

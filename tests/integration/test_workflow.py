@@ -14,6 +14,7 @@ from conceptlab.files import hash_file
 from conceptlab.modeling.loading import load_model
 from conceptlab.training.tracking import read_metrics
 from helpers.archives import assert_archive_rebuilds_tables
+from helpers.processes import kill_process_group, wait_for_output
 from helpers.studies import SMALL_GRID, TASK, Checkout, append_text, wait_until
 
 RUN = ("--cores", "2")
@@ -128,7 +129,7 @@ def test_a_write_that_fails_publishes_nothing_and_partial_tables_show_the_gap(st
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    study.run(*RUN, preexec_fn=limit_file_size, fails=True)
+    study.run(*RUN, preexec_fn=limit_file_size, forked_roles=(), fails=True)
     assert not list((study.results / TUNED).glob("*"))
     status = study.run(command="status")
     assert "results/test/logs/fine_tune/snli/base/seed0.log" in status
@@ -193,7 +194,9 @@ def test_the_preflight_check_lists_everything_that_is_missing(
 
 def test_killed_jobs_that_ask_or_score_give_the_same_results(study, finished, model_directory):
     study.delete_result("perplexity/base/on_news")
-    study.kill_when(lambda: list(study.results.parent.glob(".store/staging/*")))
+    with study.start_blocked(*RUN) as controller:
+        kill_process_group(controller)
+        wait_for_output(controller)
     study.run("--unlock")
     study.run(*RUN)
     assert study.read_tables() == finished.read_tables()
