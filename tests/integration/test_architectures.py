@@ -32,6 +32,35 @@ FAMILIES = [
 ]
 # These are bidirectional, or their output depends on the length of the input.
 REFUSED = {"cpmant", "prophetnet", "xlm", "xlnet"}
+# These are refused by their config.
+NOT_LOADED = {"musicgen", "musicgen_melody", "whisper"}
+# The self-check rejects the tree backend for these. Every other type must get it.
+PADDED = """
+    axk2 bamba bart bert big_bird bigbird_pegasus blenderbot blenderbot-small bloom camembert
+    data2vec-text deepseek_v32 deepseek_v4 doge electra ernie falcon_h1 falcon_mamba git glm_moe_dsa
+    gpt_neo gpt_neox_japanese granitemoehybrid hy_v4 inkling2_loop_text inkling2_text inkling_text
+    jamba lara_mini lfm2 lfm2_moe lfm3 llama4 llama4_text mamba mamba2 marian mbart megatron-bert
+    minicpm3 minimax modernbert-decoder mpt mvp nemotron_h olmo_hybrid openai-gpt pegasus plbart
+    qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_next qwen4 qwen4_moe qwen4_moe_text
+    qwen4_text recurrent_gemma rembert roberta roberta-prelayernorm roc_bert roformer rwkv trocr
+    xglm xlm-roberta xlm-roberta-xl xlstm zamba2
+""".split()  # noqa: SIM905
+# The generic sizes do not fit these. Each must fail with this error, or else leave the list.
+NO_TINY_CONFIG = {
+    "AttributeError": ["dbrx"],
+    "ImportError": ["gemma3n"],
+    "KeyError": ["cohere_compass_text"],
+    "RuntimeError": ["bailing_hybrid", "kimi_linear", "mimo_v2_flash"],
+    "StrictDataclassClassValidationError": [
+        "dots3_note",
+        "dots3_note_text",
+        "gemma4_assistant",
+        "kolibri1_1",
+        "zaya",
+    ],
+    "TypeError": ["deepseek_v2", "dots1", "nemotron", "qwen4_exp", "qwen4_exp_text"],
+    "ValueError": ["blt", "gemma4_unified_assistant", "reformer", "xmod", "zamba"],
+}
 
 
 def sample_ordinary_spans(seed, count):
@@ -41,10 +70,16 @@ def sample_ordinary_spans(seed, count):
 
 @pytest.mark.parametrize("model_type", MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 def test_scores_and_gradients_equal_separate_passes_or_the_model_is_refused(tmp_path, model_type):
-    try:
-        model = create_any_model(model_type)
-    except Exception as error:
-        pytest.skip(f"no tiny config: {error!r:.150}")
+    if model_type in NOT_LOADED:
+        with pytest.raises(InputError, match="causal"):
+            create_any_model(model_type)
+        return
+    for error_name, model_types in NO_TINY_CONFIG.items():
+        if model_type in model_types:
+            with pytest.raises(check=lambda error, name=error_name: type(error).__name__ == name):
+                create_any_model(model_type)
+            pytest.skip(f"no tiny config: {error_name}")
+    model = create_any_model(model_type)
     if model_type in REFUSED:
         with pytest.raises(InputError, match="causal"):
             ResidentModel(model)
@@ -52,7 +87,7 @@ def test_scores_and_gradients_equal_separate_passes_or_the_model_is_refused(tmp_
     base = ResidentModel(model)
     (adapter,), reference = create_stack(base, tmp_path, ranks=[2])
     scorer = base.create_scorer([], adapter, token_budget=60)
-    print("BACKEND", model_type, base.backend_description)
+    assert base.backend_description == ("padded" if model_type in PADDED else "tree")
     assert_equal_to_peft(scorer, reference, sample_ordinary_spans(1, 4))
 
 
