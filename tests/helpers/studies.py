@@ -96,6 +96,11 @@ class Checkout:
         sets = targets.assign(substitutes=[["thing", f"{word} part"] for word in targets.lemma])
         sets.to_json(self.directory / "data" / f"{domain}.jsonl", orient="records", lines=True)
 
+    def write_config(self, changes=None):
+        config = json.loads(json.dumps(self.config))
+        update_config(config, changes or {})
+        (self.directory / "test.yaml").write_text(yaml.safe_dump(config))
+
     def start(
         self,
         *arguments,
@@ -111,9 +116,7 @@ class Checkout:
 
         By default the controller is not forked, so that it is the process that a test signals.
         """
-        config = json.loads(json.dumps(self.config))
-        update_config(config, changes or {})
-        (self.directory / "test.yaml").write_text(yaml.safe_dump(config))
+        self.write_config(changes)
         program = [*CONCEPTLAB_COMMAND, command] if command else [sys.executable, "-m", "snakemake"]
         group = self.server_group and (server_group or self.server_group)
         return subprocess.Popen(

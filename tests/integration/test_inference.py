@@ -1,7 +1,6 @@
 """A study with everything beyond the paper, its report in a browser, and its models in use."""
 
 import io
-import os
 import re
 import shutil
 import subprocess
@@ -24,6 +23,7 @@ from helpers.model_fixtures import (
     load_peft_stack,
     save_model,
 )
+from helpers.processes import CONCEPTLAB_COMMAND, build_environment
 from helpers.reference import assert_close
 from helpers.studies import TASK, Checkout
 
@@ -247,12 +247,12 @@ def test_full_weight_post_training(tmp_path, model_directory, capsys, monkeypatc
 def test_a_studys_paths_mean_the_same_wherever_it_is_started(tmp_path):
     directory, target = tmp_path / "my study", "results/demo/tasks/reviews/rows.parquet"
     main(["init", str(directory)])
-    conceptlab = [sys.executable, "-c", "from conceptlab.cli import main; main()", "run"]
+    conceptlab = [*CONCEPTLAB_COMMAND, "run"]
     snakemake = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
     named = ["--configfile", "my study/conceptlab.yaml"]
 
     def run(start, *arguments):
-        environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
+        environment = build_environment(ROOT / "src")
         options = {"cwd": start, "env": environment, "capture_output": True, "text": True}
         done = subprocess.run([*arguments, "--cores", "1", target], **options)
         assert not done.returncode, done.stderr

@@ -18,7 +18,7 @@ from helpers.studies import FULL, TASK, Checkout, append_text, count_computed
 def finished(tmp_path_factory, model_directory):
     """Every artifact is a placeholder under its planned key."""
     study = Checkout(tmp_path_factory.mktemp("reruns"), model_directory, roles={"context": "llm"})
-    study.run("--dry-run")
+    study.write_config()
     subprocess.run(
         [sys.executable, ROOT / "tests/helpers/stub_results.py", "--configfile", "test.yaml"],
         cwd=study.directory,
