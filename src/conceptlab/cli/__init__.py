@@ -9,6 +9,7 @@ import typer
 from conceptlab import __version__
 from conceptlab.cli import (
     accept,
+    annotate,
     archive,
     classify,
     doctor,
@@ -41,6 +42,7 @@ app.command("tables", cls=SnakemakeCommand)(tables.write_partial_tables)
 app.command("accept", cls=SnakemakeCommand)(accept.accept_earlier_code)
 app.command("gc", cls=SnakemakeCommand)(gc.collect_garbage)
 app.command("archive", cls=SnakemakeCommand)(archive.create_archive)
+app.command("annotate", cls=annotate.AnnotateCommand)(annotate.annotate_files)
 app.command("export")(export.export_model)
 app.command("predict")(predict.print_next_words)
 app.command("classify")(classify.classify_texts)

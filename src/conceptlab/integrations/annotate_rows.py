@@ -23,7 +23,7 @@ COLUMN_TYPE = pa.list_(
         }
     )
 )
-_FORMATS = (("prompt", "completion"), ("messages",), ("conversations",), ("text",))
+FORMATS = (("prompt", "completion"), ("messages",), ("conversations",), ("text",))
 _UNFINISHED_SENTENCE = re.compile(r"[^.!?:\n]{0,200}\w[,;]? ?\Z")
 
 
@@ -42,7 +42,7 @@ def select_text_columns(column_names: Collection[str], text_column: str | None) 
             choices = suggest_choices(text_column, column_names)
             raise InputError(f"text_column={text_column!r} is not a column. {choices}")
         return [text_column]
-    for names in _FORMATS:
+    for names in FORMATS:
         if all(name in column_names for name in names):
             return [*names]
     raise InputError(
