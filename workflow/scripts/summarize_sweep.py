@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from conceptlab.config.report import ReportConfig
+from conceptlab.config.report import ReportConfig, list_blocked_tasks
 from conceptlab.execution.job import Job
 from conceptlab.pipeline.stage import StageConfig, StageContext
 
@@ -12,7 +12,8 @@ class Config(ReportConfig, StageConfig):
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
-        return cls.from_study(context.study, ["ncp"], with_settings=True)
+        failures = list_blocked_tasks(context.study, context.grid.tasks)
+        return cls.from_study(context.study, ["ncp"], with_settings=True, failures=failures)
 
 
 def run(job: Job, config: Config) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from conceptlab.config.report import ReportConfig
+from conceptlab.config.report import ReportConfig, list_blocked_tasks
 from conceptlab.execution.job import Job
 from conceptlab.pipeline.paths import list_table_modules
 from conceptlab.pipeline.stage import StageConfig, StageContext
@@ -13,9 +13,10 @@ class Config(ReportConfig, StageConfig):
 
     @classmethod
     def from_context(cls, context: StageContext) -> Self:
-        part = context.wildcards.get("part")
+        study, part = context.study, context.wildcards.get("part")
+        failures = list_blocked_tasks(study, context.grid.tasks)
         return cls.from_study(
-            context.study, [part] if part else context.study.parts, with_settings=True
+            study, [part] if part else study.parts, with_settings=True, failures=failures
         )
 
     def list_modules(self) -> list[str]:

@@ -1,8 +1,8 @@
 """What the tables and the report need to know about a study."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -36,6 +36,30 @@ class TableContext(BaseConfig):
         return f"Base model: {self.model}. Quantization: {self.quantization}. {self.note}".strip()
 
 
+class JobOutcome(BaseConfig):
+    """Why the report has no result from the jobs that have `labels`."""
+
+    kind: str
+    """The report's input that they write."""
+    labels: dict[str, str]
+    state: Literal["failed", "not applicable"] = "failed"
+    reason: str
+
+    @staticmethod
+    def build_labels(
+        rule: str, wildcards: Mapping[str, str], settings: Mapping[str, Any]
+    ) -> dict[str, str]:
+        """Return a job's labels, named as the columns of its results."""
+        labels = {**wildcards, **settings.get("identity", {}), "tuned": rule == "fine_tune"}
+        return {name: str(value) for name, value in labels.items()}
+
+
+def list_blocked_tasks(study: Study, runnable_tasks: Sequence[str]) -> list[JobOutcome]:
+    reason = "The task's data is missing or could not be read."
+    blocked = (task for task in study.tasks if task not in runnable_tasks)
+    return [JobOutcome(kind="answers", labels={"task": task}, reason=reason) for task in blocked]
+
+
 class ReportConfig(BaseConfig):
     study: str
     contexts: dict[str, TableContext]
@@ -46,6 +70,18 @@ class ReportConfig(BaseConfig):
     points: list[tuple[str, dict[str, Any]]]
     plan: StudyPlan
     settings: dict[str, Any] = {}
+    point_settings: dict[str, dict[str, Any]] = {}
+    """The same for each point of a sweep."""
+    failures: list[JobOutcome] = []
+
+    @model_validator(mode="after")
+    def _complete_archived_datasets(self) -> Self:
+        """An earlier archive has these fields only in `settings`."""
+        for name, entry in self.datasets:
+            if "is_held_out" not in entry:
+                entry["is_held_out"] = name in self.settings["conem"]["held_out"]
+                entry["labels"] = self.settings["catalog"]["datasets"][name]["labels"]
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -83,24 +119,28 @@ class ReportConfig(BaseConfig):
         )
         training_sentences = _join_alternatives(each.sentences.train for each in studies)
         conem = TableContext(model=study.conem.model.name, quantization="none", note=study.note)
-        catalog = study.catalog
         return cls(
             study=study.study,
             contexts={part: ncp if part == "ncp" else conem for part in parts},
             variants=[(name, study.resolve_variant(name)) for name in study.variants],
-            datasets=[
-                (name, catalog.datasets[name].model_dump(include={"stand_in", "paper_f1"}))
-                for name in study.conem.all_datasets
-            ],
+            datasets=[(name, _describe_dataset(study, name)) for name in study.conem.all_datasets],
             points=[(name, point.values) for name, point in points.items()],
             plan=_build_plan(study, parts, training_sentences),
             settings=describe_settings(study) if with_settings else {},
+            point_settings={
+                n: describe_settings(p.study) for n, p in points.items() if with_settings
+            },
             **fields,
         )
 
 
 def _join_alternatives(values: Iterable[object]) -> str:
     return " or ".join(map(str, dict.fromkeys(values)))
+
+
+def _describe_dataset(study: Study, name: str) -> dict[str, Any]:
+    entry = study.catalog.datasets[name].model_dump(include={"stand_in", "paper_f1", "labels"})
+    return entry | {"is_held_out": name in study.conem.held_out}
 
 
 def _describe_entry(study: Study, section: str, name: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from conceptlab.report.comparison import RUNS_DIFFER, UNCLEAR
-from conceptlab.report.metrics import METRICS
+from conceptlab.report.metrics import format_metric_name
 from conceptlab.report.table import get_interval_columns
 from conceptlab.report.verdict import format_unit
 
@@ -32,7 +32,7 @@ def describe_answer(frames: Mapping[str, pd.DataFrame]) -> str:
     """Return one sentence with the leading variant's gains and costs, from `ANSWER_TABLES`."""
     rows = frames["verdict"]
     if rows.empty:
-        return "There is no verdict: it needs an ntp variant, another variant and a metric's data."
+        return "There is no verdict: it needs results of an ntp variant and of another variant."
     if rows.verdict.isna().all():
         return "There is no answer yet: no comparison has all of its results."
     if "point" in rows:
@@ -109,8 +109,7 @@ def _describe_result(rows: pd.DataFrame, has_one_run: bool, is_bounded: bool) ->
 
 def _describe_changes(rows: pd.DataFrame) -> str:
     parts = [
-        f"{METRICS[name].title.lower() if name in METRICS else name} "
-        f"({change:+.2f}{format_unit(unit)})"
+        f"{format_metric_name(name)} ({change:+.2f}{format_unit(unit)})"
         for name, change, unit in zip(rows.metric, rows.change, rows.unit, strict=True)
     ]
     return join_words(parts) if parts else ""

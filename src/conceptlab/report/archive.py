@@ -135,7 +135,11 @@ def _describe_texts(files: Mapping[Path, Path]) -> str:
                 )
         elif name.match("corpora/*/sentences.parquet") or name.match("corpora/gold/nouns.parquet"):
             description = f"sentences of {name.parent.name}, training included, with their sets"
-            texts.setdefault(description, set()).update(pd.read_parquet(source).sentence)
+            rows = pd.read_parquet(source)
+            texts.setdefault(description, set()).update(rows.sentence)
+            if "messages" in rows:
+                description = f"whole documents or conversations of {name.parent.name}, unabridged"
+                texts.setdefault(description, set()).update(rows.messages.dropna())
     lines = [f"- {len(each):,} {description}" for description, each in texts.items()]
     lines += [
         f"- the code of {source}, as {name}"

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from conceptlab.report.results import MODEL, Plan, Results
 
 MAX_BYTES = 6_000_000  # past this, the sets are sampled
 BYTES_PER_SCORE = 16 / 3  # float32, in base 64
+WORD_PATTERNS = (r"\w+", r"\w+(?:[-'\u2019]\w+)+")
 SET = ["domain", "sentence", "start", "source"]
 
 
@@ -36,4 +38,22 @@ def build_data(plan: Plan, results: Results) -> dict[str, Any]:
         rows += range(first_row, first_row + len(each["members"]))
     values = scores.reindex(columns=models).to_numpy("<f4")[rows]
     log_probs = base64.b64encode(values.tobytes()).decode()
-    return {"models": models, "sets": sample, "total": len(sets), "logProbs": log_probs}
+    return {
+        "models": models,
+        "sets": sample,
+        "total": len(sets),
+        "logProbs": log_probs,
+        # These tell why a word finds no set.
+        "unsampledMembers": sorted(_collect_members(sets) - _collect_members(sample)),
+        "sentenceWords": _list_test_words(results),
+    }
+
+
+def _collect_members(sets: list[dict[str, Any]]) -> set[str]:
+    return {member.lower() for each in sets for member in each["members"]}
+
+
+def _list_test_words(results: Results) -> list[str]:
+    rows = results.read_rows("corpora")
+    text = " ".join(rows.sentence[rows.split == "test"]).lower()
+    return sorted({word for pattern in WORD_PATTERNS for word in re.findall(pattern, text)})

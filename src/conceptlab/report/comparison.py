@@ -63,6 +63,10 @@ class Comparison:
     p_value: float = math.nan
 
     @property
+    def label(self) -> str:
+        return f"{self.variant} at {self.point}" if self.point else self.variant
+
+    @property
     def is_proportion(self) -> bool:
         flags = [each.is_binary for each in self.measurements]
         return self.definition.is_proportion or (bool(flags) and all(flags))

@@ -98,16 +98,18 @@ def _build_macro_f1_table(
             record.update(zip(get_interval_columns(column), values, strict=True))
     frame = pd.DataFrame(records, dtype=object)
     title = "Generative classification (the CONEM paper's Table 4)"
-    return Table("conem", title, caption, frame, layout=_build_layout(frame, columns))
+    return Table(
+        "conem", title, caption, frame, paper_layout=_build_paper_layout(plan, frame, columns)
+    )
 
 
-def _build_layout(frame: pd.DataFrame, datasets: list[str]) -> Layout:
+def _build_paper_layout(plan: Plan, frame: pd.DataFrame, datasets: list[str]) -> Layout:
     """Return the paper's layout, with a row per data set and a column per method."""
     table = frame.set_index("method")[datasets].T
     ours = [name for name in table if name.startswith("CONEM") or name in BASELINES.values()]
     table = table[[*ours, *(name for name in table if name.startswith("The paper"))]]
     caption = (
-        "Macro-F1 on test rows, for one seed, with the best of our methods in bold. CONEM's "
+        "Macro-F1 on test rows, for one seed. CONEM's "
         "Separate (Sep.) embeddings are trained on one data set, and its Combined (Comb.) ones on "
         "all that are not held out. "
         "Validation rows chose the best recipe. Gen-Z is zero-shot, by descriptions of the labels. "
@@ -117,8 +119,15 @@ def _build_layout(frame: pd.DataFrame, datasets: list[str]) -> Layout:
     table = (
         table.rename(columns=_shorten_method).rename_axis(index="data", columns=None).reset_index()
     )
+    pairs = zip(datasets, plan.datasets, strict=True)
+    held_out = {label for label, name in pairs if name in plan.held_out_datasets}
     return Layout(
-        table, dict.fromkeys(map(_shorten_method, ours), 1), (), caption, compares_columns=True
+        table,
+        dict.fromkeys(map(_shorten_method, ours), 1),
+        caption=caption,
+        bold_note="The best of our methods is bold, however small its lead.",
+        compares_columns=True,
+        is_competitor=lambda row, column: not (row["data"] in held_out and "Sep." in column),
     )
 
 

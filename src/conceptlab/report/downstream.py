@@ -60,10 +60,11 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
         "have none. The majority class is that of the test rows."
     )
     title = "Fine-tuned on each task (the NCP paper's Table 2)"
-    return [Table("downstream", title, caption, frame, 3, _build_layout(plan, frame))]
+    layout = Layout(frame.rename(columns={"domain": "train_domain"}))
+    return [Table("downstream", title, caption, frame, 3, layout, _build_paper_layout(plan, frame))]
 
 
-def _build_layout(plan: Plan, frame: pd.DataFrame) -> Layout:
+def _build_paper_layout(plan: Plan, frame: pd.DataFrame) -> Layout:
     labels, note = ["variant", "domain"], published.OTHER_SETUP
     rows = frame.loc[frame.measure == "accuracy", [*labels, *plan.tasks]].reset_index(drop=True)
     order = {name: index for index, name in enumerate(plan.variants)}
@@ -77,15 +78,21 @@ def _build_layout(plan: Plan, frame: pd.DataFrame) -> Layout:
             "only their size. Its EmpatheticDialogues has fewer labels, and is not comparable."
         )
     caption = (
-        "Accuracy on each task's test rows: the greedy answer equals the label. The best value of "
-        f"each task and domain is bold. Intervals are in the CSV file. {note}"
+        "Accuracy on each task's test rows: the greedy answer equals the label. "
+        f"Intervals are in the CSV file. {note}"
     )
     headers = {task: PAPER_HEADERS.get(task, task) for task in plan.tasks}
     caption += "".join(
         f" {short} is {task}." for task, short in headers.items() if short.lower() != task.lower()
     )
+    tuned = {BASE, *plan.variants}
     return Layout(
-        rows.rename(columns=headers), dict.fromkeys(headers.values(), 1), ["domain"], caption
+        rows.rename(columns={"domain": "train_domain", **headers}),
+        dict.fromkeys(headers.values(), 1),
+        caption=caption,
+        bold_note="The best of our fine-tuned models is bold in each task that has all results, "
+        "however small its lead.",
+        is_competitor=lambda row, _: row["variant"] in tuned and row.get("origin") != "paper",
     )
 
 

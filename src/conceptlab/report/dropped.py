@@ -12,8 +12,8 @@ def build_dropped_table(name: str, counts: pd.DataFrame) -> Table:
         for cause, count in (each["dropped"] or {"nothing dropped": 0}).items()
     ]
     caption = (
-        "Labelled data counts rows. A corpus counts the documents read, and the sentences passed "
-        "over until every split was full."
+        "Labelled data counts rows. A corpus counts the documents read, and the sentences or whole "
+        "texts passed over until every split was full."
     )
     frame = pd.DataFrame(rows, columns=["data", "read", "cause", "dropped"])
     return Table(name, "Dropped data", caption, frame)

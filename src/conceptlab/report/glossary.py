@@ -116,6 +116,15 @@ COLUMNS = {
     "read": ("Read", "Documents of a corpus, rows of labelled data, or targets."),
     "cause": ("Cause", "Why they were left out."),
     "dropped": ("Dropped", "Sentences of a corpus, rows of labelled data, targets or members."),
+    "state": (
+        "State",
+        "failed: the job, or one that it needs, ended with an error. pending: it has not finished. "
+        "not applicable: there is nothing to compute.",
+    ),
+    "stage": ("Job", "What the missing run computes."),
+    "tested_on": ("Tested on", "The tasks, domains or data sets that lack the result."),
+    "missing_seeds": ("Seeds", "The seeds that lack the result."),
+    "reason": ("Reason", "Why there is no result. A log's path is in the study's directory."),
     "method": ("Method", "The classifier, or a reference value."),
     "run": ("Run", "A data set's Separate run, or the Combined run on all data sets."),
     "recipe": ("Recipe", "How the concept embeddings are initialized and trained."),
@@ -131,10 +140,30 @@ CONEM_TERMS = {
     "text gets the label whose concepts make it likeliest.",
     "Separate": "Embeddings trained on that data set alone.",
     "Combined": "One set of embeddings trained on all data sets that are not held out.",
+    "Held out": "A data set that only tests the Combined embeddings. No method learns from it.",
+    "Recipe": "How the embeddings are initialized and trained. Validation rows choose the best.",
+    "Macro-F1": "The mean over labels of the harmonic mean of precision and recall. 1 is perfect.",
     "Gen-Z": "Zero-shot generative classification by descriptions of each label (Kumar, Park and "
     "Tsvetkov). The CONEM paper calls it natural language.",
     "Label names": "The same, with the label's name as the prompt.",
     "TF-IDF": "Logistic regression on words and word pairs.",
+}
+PROBE_TERMS = {
+    "Probe": "A classifier that reads one layer, and tells which concept came before a run of "
+    "random tokens. It learns from half of the inputs, and the other half is held out to test it.",
+    "Concept": "An input embedding that CONEM (Peck and Chen) learns on all data sets that are not "
+    "held out, written <TYPE:CONCEPT>.",
+    "Training regimes": "The combinations of the number of random tokens, epochs, batch size, "
+    "learning rate and momentum. Each layer has one probe for each.",
+    "All": "The accuracy over the inputs of all concepts.",
+    "Shuffled labels": "The control: the same probes, trained on permuted labels.",
+    "Chance": "One over the number of concepts.",
+}
+BROWSER_TERMS = {
+    "Percentages": "Each member's part of the set's probability, after the words before the "
+    "marked one. Log-probabilities are averaged over seeds.",
+    "Sum of p": "The probability that the model gives to all members of the set together.",
+    "Model": "What it was trained on, and its variant. base is the model without post-training.",
 }
 
 
@@ -157,6 +186,28 @@ def describe_variant(name: str, plan: Plan) -> str:
 
 def iter_source_terms(plan: Plan) -> Iterator[tuple[str, str]]:
     return ((name, f"Concept sets. {text}") for name, text in plan.source_descriptions.items())
+
+
+def iter_verdict_terms(plan: Plan, effect_sizes: str) -> Iterator[tuple[str, str]]:
+    """Yield the terms of the verdict's summary. `effect_sizes` lists each metric's."""
+    level = f"{100 * (1 - plan.alpha):g}%"
+    yield (
+        "Interval",
+        f"In brackets: a {level} confidence interval, widened for the number of comparisons so "
+        f"that the chance of any false claim is at most {100 * plan.alpha:g}%.",
+    )
+    yield (
+        "Effect size",
+        "The smallest change that matters, as set in verdict.effect_sizes: "
+        f"{effect_sizes}. It is ruled out where the whole interval is closer to zero.",
+    )
+    yield "Points", "Hundredths of the metric's scale."
+    yield (
+        "Concept, set",
+        "A word of a sentence together with its substitutes, such as synonyms. Next-concept "
+        "prediction (NCP) trains on the set in the word's place (Iyer et al., arXiv 2601.11791).",
+    )
+    yield from iter_source_terms(plan)
 
 
 def iter_terms(table: Table, plan: Plan) -> Iterator[tuple[str, str]]:

@@ -14,8 +14,8 @@ COLUMN_WIDTH, TEXT_WIDTH = 215, 450
 CELL_PADDING, FONT_SIZE = 6, 8
 MAX_LABEL_WIDTH, MAX_TEXT_WIDTH, MIN_HEADER_WIDTH = 110, 150, 24
 LINE_HEIGHT, CAPTION_LINE_HEIGHT, GROUP_SPACE, MAX_FLOAT_HEIGHT = 9.5, 14, 2, 490
-MAX_FLOATS = 8
-MAX_CELL_CHARACTERS, MAX_CAPTION_WORD_CHARACTERS = 150, 16
+MAX_PENDING_FLOATS = 16  # LaTeX stops when its queue of floats overflows
+MAX_ROW_LINES, MAX_CAPTION_WORD_CHARACTERS = 30, 16
 _SYMBOLS = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -51,21 +51,19 @@ def render_floats(name: str, caption: str, grid: Grid) -> str:
         headers=[*map(_transliterate, grid.headers)],
         rows=[[*map(_transliterate, row)] for row in grid.rows],
     )
-    widths = _choose_widths(grid)
+    widths, lines = _choose_widths(grid), [r"% Needs \usepackage{booktabs}"]
+    grid = _wrap_cells(grid, widths)
     parts = [
         (columns, rows)
         for columns in _split_columns(grid, widths)
         for rows in _split_rows(grid, columns, widths, caption)
     ]
-    if parts[MAX_FLOATS:]:
-        caption += f" The rest of the table is in {name}.csv."
-    floats = [
-        _render_float(
-            grid, widths, columns, rows, r"(continued)" if index else caption, "" if index else name
-        )
-        for index, (columns, rows) in enumerate(parts[:MAX_FLOATS])
-    ]
-    return "\n".join([r"% Needs \usepackage{booktabs}", *floats])
+    for index, (columns, rows) in enumerate(parts):
+        if index and index % MAX_PENDING_FLOATS == 0:
+            lines.append(r"\clearpage")
+        text, label = ("(continued)", "") if index else (caption, name)
+        lines.append(_render_float(grid, widths, columns, rows, text, label))
+    return "\n".join(lines)
 
 
 def escape_latex(text: str) -> str:
@@ -144,7 +142,7 @@ def _split_rows(
     grid: Grid, columns: Sequence[int], widths: Sequence[float], caption: str
 ) -> Iterator[range]:
     def measure_height(row: Sequence[str]) -> float:
-        return LINE_HEIGHT * max(len(_wrap(row[column], widths[column])) for column in columns)
+        return LINE_HEIGHT * max(row[column].count("\n") + 1 for column in columns)
 
     width = COLUMN_WIDTH if _sum_widths(widths, columns) <= COLUMN_WIDTH else TEXT_WIDTH
     caption_lines = math.ceil(1.2 * _measure(caption) / width)  # its font is larger
@@ -162,9 +160,25 @@ def _split_words(text: str) -> list[str]:
     return re.findall(r"[^ _/]*[ _/]+|[^ _/]+", text)
 
 
+def _wrap_cells(grid: Grid, widths: Sequence[float]) -> Grid:
+    """Insert line breaks. A row of over `MAX_ROW_LINES` lines continues in further rows."""
+    rows: list[list[str]] = []
+    new_indices = []
+    for row in grid.rows:
+        new_indices.append(len(rows))
+        cells = [*map(_wrap, row, widths, strict=True)]
+        for start in range(0, max(map(len, cells)), MAX_ROW_LINES):
+            rows.append(["\n".join(lines[start : start + MAX_ROW_LINES]) for lines in cells])
+    return grid._replace(
+        headers=[*map("\n".join, map(_wrap, grid.headers, widths, strict=True))],
+        rows=rows,
+        bold_cells={(new_indices[row], column) for row, column in grid.bold_cells},
+        group_starts={new_indices[row] for row in grid.group_starts},
+    )
+
+
 def _wrap(text: str, width: float) -> list[str]:
     lines = [""]
-    text = text if len(text) <= MAX_CELL_CHARACTERS else text[:MAX_CELL_CHARACTERS] + "..."
     for word in _split_words(text):
         for piece in [word] if _measure(word.rstrip()) <= width else word:
             if lines[-1] and _measure((lines[-1] + piece).rstrip()) > width:
@@ -173,8 +187,8 @@ def _wrap(text: str, width: float) -> list[str]:
     return [line.strip() for line in lines]
 
 
-def _render_cell(text: str, width: float, alignment: str, anchor: str) -> str:
-    lines = [*map(escape_latex, _wrap(text, width))]
+def _render_cell(text: str, alignment: str, anchor: str) -> str:
+    lines = [*map(escape_latex, text.split("\n"))]
     stacked = (
         rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{r'\\'.join(lines)}\end{{tabular}}"
     )
@@ -196,12 +210,12 @@ def _render_float(
     label: str,
 ) -> str:
     alignment = {column: "r" if grid.is_numeric[column] else "l" for column in columns}
-    header = (_render_cell(grid.headers[c], widths[c], alignment[c], "b") for c in columns)
+    header = (_render_cell(grid.headers[c], alignment[c], "b") for c in columns)
     lines = [r"\toprule", " & ".join(header) + r" \\", r"\midrule"]
     for row in rows:
         if row in grid.group_starts and row != rows[0]:
             lines.append(rf"\addlinespace[{GROUP_SPACE}pt]")
-        cells = {c: _render_cell(grid.rows[row][c], widths[c], alignment[c], "t") for c in columns}
+        cells = {c: _render_cell(grid.rows[row][c], alignment[c], "t") for c in columns}
         marked = (
             rf"\textbf{{{v}}}" if (row, c) in grid.bold_cells else v for c, v in cells.items()
         )

@@ -192,6 +192,11 @@ def get_metric(name: str, plan: Plan) -> Metric:
     )
 
 
+def format_metric_name(name: str) -> str:
+    """Return the metric's name as it stands inside a sentence."""
+    return METRICS[name].title.lower() if name in METRICS else name
+
+
 def describe_metric(name: str, plan: Plan) -> str:
     if name == "concept_ranking" and not plan.has_swapped_distractors:
         return (

@@ -5,31 +5,45 @@ import hashlib
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
 import yaml
 
-from conceptlab.config.report import ReportConfig
+from conceptlab.config.report import ReportConfig, TableContext
+from conceptlab.config.training import Variant
 from conceptlab.pipeline.paths import (
     FIGURE_FORMATS,
-    TABLE_FORMATS,
     list_figures,
     list_table_modules,
 )
-from conceptlab.report import browser, figures, glossary, metrics, verdict
+from conceptlab.report import browser, figures, glossary, metrics, missing, verdict
+from conceptlab.report.answer import describe_answer, rank_variants
 from conceptlab.report.backends import describe_mixed_backends
-from conceptlab.report.comparison import compare_variants
+from conceptlab.report.comparison import Comparison, compare_variants
+from conceptlab.report.findings import describe_sections
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.sweep import SweepSummary
-from conceptlab.report.table import Table
+from conceptlab.report.table import Table, View
+from conceptlab.report.training_code import render_training_code
 
 EXAMPLES_PER_DOMAIN = 4
-MEDIA_TYPES = {
-    **{"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "yaml": "text/yaml"},
-    **{"pdf": "application/pdf", "svg": "image/svg+xml"},
+FILE_TYPES = {
+    "csv": ("CSV", "text/csv"),
+    "md": ("Markdown", "text/markdown"),
+    "tex": ("LaTeX", "application/x-tex"),
+    "yaml": ("YAML", "text/yaml"),
+    "pdf": ("PDF", "application/pdf"),
+    "svg": ("SVG", "image/svg+xml"),
 }
+"""The label and media type of each suffix."""
+
+
+class Download(NamedTuple):
+    name: str
+    label: str
+    uri: str
 
 
 class Report:
@@ -72,43 +86,81 @@ class Report:
             for suffix in (".html", ".css", ".js")
         )
         script += browser.read_script()
-        files = {
-            f"{table.name}.{kind}": table.render(kind, context).encode()
-            for table, context in self.tables
-            for kind in TABLE_FORMATS
-        }
-        files |= {f"{f.name}.figure.{k}": f.render(k) for f in self.figures for k in FIGURE_FORMATS}
         settings = yaml.safe_dump(
             self.config.settings, sort_keys=False, allow_unicode=True, default_flow_style=None
         )
-        files["settings.yaml"] = settings.encode()
-        tables: dict[str, Table] = {table.name: table for table, _ in self.tables}
+        plan, tables = self._plan, {table.name: table for table, _ in self.tables}
+        views = {table.name: _attach_downloads(table, context) for table, context in self.tables}
+        missing_runs = missing.list_missing_runs(plan, self._results, self.config.failures)
+        summary_rows = _group_by_variant(self._comparisons)
+        frames = {name: table.frame for name, table in tables.items()}
         return environment.from_string(template).render(
             study=self.config.study,
             contexts=self.config.contexts,
             settings=settings,
             earlier_code=earlier_code,
-            plan=self._plan,
+            settings_file=_create_download("settings", "yaml", settings.encode()),
+            plan=plan,
             tables=tables,
+            views=views,
+            figures={
+                f.name: [_create_download(f.name, kind, f.render(kind)) for kind in FIGURE_FORMATS]
+                for f in self.figures
+            },
+            answer=describe_answer(frames) if "verdict" in frames else "",
+            findings=describe_sections(plan, self._results, tables, self._comparisons),
             comparisons=self._comparisons,
-            uris={name: _build_data_uri(name, content) for name, content in files.items()},
+            summary_rows=summary_rows,
+            training_scripts=self._render_training_scripts([row[0] for row in summary_rows]),
+            missing_counts=missing_runs.state.value_counts(sort=False).to_dict(),
+            missing_table=missing.build_missing_table(missing_runs),
             glossary=glossary,
             verdict=verdict,
-            metrics={name: metrics.get_metric(name, self._plan) for name in self._plan.metrics},
+            metrics={name: metrics.get_metric(name, plan) for name in plan.metrics},
             describe_metric=metrics.describe_metric,
-            mixed_backends=describe_mixed_backends(self._plan, self._results),
-            browser=browser.build_data(self._plan, self._results),
+            mixed_backends=describe_mixed_backends(plan, self._results),
+            browser=browser.build_data(plan, self._results),
             examples=_sample_examples(self._results.read_rows("sets")),
             style=style,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 
+    def _render_training_scripts(self, comparisons: Sequence[Comparison]) -> dict[str, str]:
+        """Return the code that trains each compared variant at its point, by label."""
+        scripts, settings_by_point = {}, {"": self.config.settings, **self.config.point_settings}
+        for each in comparisons:
+            if settings := settings_by_point.get(each.point):
+                variant = Variant.model_validate(settings["catalog"]["variants"][each.variant])
+                if code := render_training_code(variant, settings):
+                    scripts[each.label] = code
+        return scripts
 
-def _build_data_uri(name: str, content: bytes) -> str:
-    return (
-        f"data:{MEDIA_TYPES[name.rpartition('.')[2]]};base64,{base64.b64encode(content).decode()}"
-    )
+
+def _create_download(stem: str, kind: str, content: bytes) -> Download:
+    label, media_type = FILE_TYPES[kind]
+    uri = f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+    return Download(f"{stem}.{kind}", label, uri)
+
+
+def _attach_downloads(table: Table, context: TableContext) -> list[tuple[View, list[Download]]]:
+    """Return each view with its own LaTeX. The whole table also has its CSV and Markdown."""
+    pairs = [
+        (view, [_create_download(view.name, "tex", view.render_latex(context).encode())])
+        for view in table.list_views()
+    ]
+    pairs[0][1][:0] = [
+        _create_download(table.name, kind, table.render(kind, context).encode())
+        for kind in ("csv", "md")
+    ]
+    return pairs
+
+
+def _group_by_variant(comparisons: Sequence[Comparison]) -> list[list[Comparison]]:
+    """Return each variant's comparisons. Variants with a finding come first."""
+    frame = verdict.tabulate_comparisons(comparisons)
+    labels = rank_variants(frame.assign(variant=[each.label for each in comparisons]))
+    return [[each for each in comparisons if each.label == label] for label in labels]
 
 
 def _sample_examples(sets: pd.DataFrame) -> list[dict[str, Any]]:

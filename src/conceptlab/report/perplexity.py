@@ -141,7 +141,9 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
     in_domain = scores[(scores.train_domain == scores.eval_domain) | (scores.variant == BASE)]
     across = add_ratios(scores.drop(columns=get_interval_columns("ntp_accuracy")), own_measure)
     robustness = select_most_robust(across, own_measure)
-    layouts = _build_layouts(plan, across.assign(ntp_accuracy=scores.ntp_accuracy), robustness)
+    layouts = _build_paper_layouts(
+        plan, across.assign(ntp_accuracy=scores.ntp_accuracy), robustness
+    )
     return [
         Table(
             "perplexity",
@@ -151,7 +153,7 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             f"temperature alone gives the baseline. {_INTERVALS}",
             in_domain.drop(columns="train_domain").rename(columns={"eval_domain": "domain"}),
             2,
-            layouts[0],
+            paper_layout=layouts[0],
         ),
         Table(
             "cross_domain",
@@ -160,7 +162,7 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             f"{_RATIO} {_INTERVALS}",
             across,
             3,
-            layouts[1],
+            paper_layout=layouts[1],
         ),
         Table(
             "robustness",
@@ -170,12 +172,14 @@ def build_tables(plan: Plan, results: Results) -> list[Table]:
             "interval, stands beside the lowest of any variant.",
             robustness,
             3,
-            layouts[2],
+            paper_layout=layouts[2],
         ),
     ]
 
 
-def _build_layouts(plan: Plan, across: pd.DataFrame, robustness: pd.DataFrame) -> list[Layout]:
+def _build_paper_layouts(
+    plan: Plan, across: pd.DataFrame, robustness: pd.DataFrame
+) -> list[Layout]:
     """Return the paper's layouts of its Tables 3, 4 and 1."""
     sources = {name: variant.source for name, variant in plan.variants.items()}
     first = next(iter(plan.sources), None)
@@ -204,14 +208,16 @@ def _build_layouts(plan: Plan, across: pd.DataFrame, robustness: pd.DataFrame) -
             {"ntp_ppl": -1, "ntp_accuracy": 1},
             ["domain"],
             f"{measures}, and NTP accuracy the fraction of tokens that are the model's first "
-            f"choice. The best value of each domain is bold. {ending}",
+            f"choice. {ending}",
+            "The best value of each domain is bold, however small its lead.",
         ),
         Layout(
             frame.drop(columns="ntp_accuracy"),
             {"ntp_ppl": -1, "paper_ratio": -1},
             ["eval_domain", "train_domain"],
             f"{measures}. NCP PPL is next-concept perplexity on the variant's own sets, or else "
-            f"on those from {first}. {ratio} The best value of each pair is bold. {ending}",
+            f"on those from {first}. {ratio} {ending}",
+            "The best variant's value for each pair of domains is bold, however small its lead.",
         ),
-        Layout(best, {}, ["train_domain"], f"The variant with the lowest ratio. {ratio} {note}"),
+        Layout(best, caption=f"The variant with the lowest ratio. {ratio} {note}"),
     ]

@@ -45,9 +45,7 @@ def build_power_table(plan: Plan, comparisons: Sequence[Comparison], count: int)
         "test groups. Estimates from few seeds are rough."
     )
     frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
-    layout = Layout(
-        frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]), {}, ["metric"]
-    )
+    layout = Layout(frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]))
     return Table("power", "Power", caption, frame, 2, layout)
 
 

@@ -31,7 +31,7 @@ class Plan(StudyPlan):
     variants: Mapping[str, Variant] = field(default_factory=dict)
     """Each with the name of its source, not of a role."""
     datasets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """CONEM's, each with `stand_in` and `paper_f1`."""
+    """CONEM's, each with `stand_in`, `paper_f1`, `labels` and `is_held_out`."""
     points: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """A sweep's points, each with its swept values."""
 
@@ -57,6 +57,10 @@ class Plan(StudyPlan):
     def external_variants(self) -> list[str]:
         return [name for name, variant in self.variants.items() if variant.external_kind]
 
+    @property
+    def held_out_datasets(self) -> list[str]:
+        return [name for name, entry in self.datasets.items() if entry["is_held_out"]]
+
     def count_runs(self, variant: str) -> int:
         return 1 if variant == BASE else len(self.seeds)
 
@@ -79,6 +83,9 @@ class Results:
         """Return the results of one sweep point, whose kinds are `<name>/<kind>`."""
         pairs = ((kind.partition("/"), paths) for kind, paths in self._files.items())
         return Results({kind: paths for (point, _, kind), paths in pairs if point == name})
+
+    def select_kind(self, kind: str) -> Results:
+        return Results({kind: self._files.get(kind, [])})
 
     def read_rows(self, kind: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         if (key := (kind, *(columns or []))) not in self._frames:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,21 +15,39 @@ from conceptlab.report.glossary import describe_column
 from conceptlab.report.latex import Grid, render_floats
 
 MISSING_VALUE = "–"
+LEADING_COLUMNS = ("train_domain", "eval_domain", "variant")
+"""Their order in a grid that has the first of them."""
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class Layout(NamedTuple):
-    """What LaTeX shows of a table."""
+    """How the page and LaTeX show a table."""
 
     frame: pd.DataFrame
-    directions: Mapping[str, int]
+    directions: Mapping[str, int] = {}
     """The columns whose best value is bold: 1 if higher is better, -1 if lower."""
     groups: Sequence[str] = ()
     """The columns whose values delimit the rows that are compared."""
     caption: str = ""
     """In place of the table's."""
+    bold_note: str = "The best value of each group of rows is bold, however small its lead."
+    """It ends the caption if a value is bold."""
     compares_columns: bool = False
     """The best value is that of each row."""
+    is_competitor: Callable[[Mapping[Any, Any], str], bool] = lambda row, column: True
+    """False for a cell that holds a reference value, or that does not apply."""
+
+
+class View(NamedTuple):
+    """A grid of the page, and the LaTeX file `<name>.tex` with the same cells."""
+
+    name: str
+    title: str
+    caption: str
+    grid: Grid
+
+    def render_latex(self, context: TableContext) -> str:
+        return render_floats(self.name, f"{self.title}. {self.caption} {context}", self.grid)
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,9 @@ class Table:
     label_count: int = 1
     """The leading columns that name a row."""
     layout: Layout | None = None
+    """Of the whole table."""
+    paper_layout: Layout | None = None
+    """An excerpt in the form of a published table. If there is one, `<name>.tex` holds it."""
 
     def get_headers(self) -> list[str]:
         """Return the displayed columns. Outside CSV, an interval is part of its value's cell."""
@@ -63,10 +84,11 @@ class Table:
     def build_grid(self, layout: Layout | None = None) -> Grid:
         """Return the cells of `layout`, by default the whole table, with one precision a column."""
         frame = (layout.frame if layout else self.frame).reset_index(drop=True)
-        shown = replace(self, frame=frame)
+        first_column = frame[frame.columns[:1]]
+        leading = [name for name in LEADING_COLUMNS if name in frame and "train_domain" in frame]
+        shown = replace(self, frame=frame[[*dict.fromkeys([*leading, *frame])]])
         names, is_numeric = shown.get_headers(), shown.get_numeric_flags()
         columns = [_format_column(frame, name) for name in names]
-        groups = frame[names[: bool(layout and layout.groups)]]
         return Grid(
             [describe_column(name)[0] for name in names],
             [*zip(*columns, strict=True)],
@@ -76,8 +98,23 @@ class Table:
                 (row, names.index(name))
                 for row, name in (_find_best(frame, layout) if layout else [])
             },
-            {*frame.index[(groups != groups.shift()).any(axis=1)]},
+            {*frame.index[(first_column != first_column.shift()).any(axis=1)]},
         )
+
+    def list_views(self) -> list[View]:
+        """Return the whole table, then its `paper_layout` if it has one."""
+        whole = self.layout or Layout(self.frame)
+        if not self.paper_layout:
+            return [self._build_view(self.name, whole)]
+        return [
+            self._build_view(f"{self.name}_full", whole),
+            self._build_view(self.name, self.paper_layout),
+        ]
+
+    def _build_view(self, name: str, layout: Layout) -> View:
+        grid, caption = self.build_grid(layout), layout.caption or self.caption
+        note = f" {layout.bold_note}" if grid.bold_cells else ""
+        return View(name, self.title, caption + note, grid)
 
     def render(self, kind: str, context: TableContext) -> str:
         renderers = {
@@ -108,22 +145,25 @@ class Table:
         return "\n".join([f"**{escape_markdown(self.title)}.** {caption}", "", *lines, ""])
 
     def _render_latex(self, context: TableContext) -> str:
-        caption = (self.layout and self.layout.caption) or self.caption
-        return render_floats(
-            self.name, f"{self.title}. {caption} {context}", self.build_grid(self.layout)
-        )
+        return self.list_views()[-1].render_latex(context)
 
 
 def _find_best(frame: pd.DataFrame, layout: Layout) -> Iterator[tuple[int, str]]:
-    """Yield the row and column of each best value. Published rows do not compete."""
-    rows = frame[frame.origin == "ours"] if "origin" in frame else frame
-    scores = rows[[*layout.directions]].astype(float) * pd.Series(layout.directions)
-    if layout.compares_columns:
-        best = scores.eq(scores.max(axis=1), axis=0)
-    else:
-        groups = scores.groupby([rows[name] for name in layout.groups] or [0] * len(rows))
-        best = (scores == groups.transform("max")) & (groups.transform("count") > 1)
-    return ((row, name) for name in best for row in best.index[best[name]])
+    """Yield the row and column of each best value.
+
+    A group has none if all its values are equal, or if one is missing, which might be the best.
+    """
+    groups: dict[object, dict[tuple[int, str], float]] = {}
+    records = frame.astype(dict.fromkeys(layout.directions, float)).to_dict("records")
+    for row, record in enumerate(records):
+        for name, sign in layout.directions.items():
+            if layout.is_competitor(record, name):
+                key = row if layout.compares_columns else (name, *map(record.get, layout.groups))
+                groups.setdefault(key, {})[row, name] = sign * record[name]
+    for scores in groups.values():
+        best = max(scores.values())
+        if not any(map(math.isnan, scores.values())) and min(scores.values()) < best:
+            yield from (cell for cell, score in scores.items() if score == best)
 
 
 def _format_column(frame: pd.DataFrame, name: str) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from conceptlab.config.training import UNCHECKED_DATA_NOTE
 from conceptlab.report.comparison import RUNS_DIFFER, UNCLEAR, Comparison, compare_variants
-from conceptlab.report.metrics import get_metric
+from conceptlab.report.metrics import format_metric_name, get_metric
 from conceptlab.report.power import build_power_table
 from conceptlab.report.results import Plan, Results
 from conceptlab.report.table import Layout, Table
@@ -37,9 +37,7 @@ def build_verdict_tables(
             caption += f" This study has no data for {get_metric(name, plan).title.lower()}."
     for reason in dict.fromkeys(each.reason for each in comparisons if each.reason):
         caption += f" There is no verdict or interval where {reason}."
-    layout = Layout(
-        frame.assign(metric=[each.definition.title for each in comparisons]), {}, ["metric"]
-    )
+    layout = Layout(frame.assign(metric=[each.definition.title for each in comparisons]))
     return [
         Table("verdict", "Verdict", caption + note, frame, 2, layout),
         _build_tradeoffs_table(plan, comparisons),
@@ -102,6 +100,14 @@ def describe_finding(plan: Plan, comparison: Comparison) -> tuple[str, str]:
     return "undecided", f"{UNCLEAR}: too little data to rule out {size:.2f}{unit}"
 
 
+def describe_effect_sizes(plan: Plan, comparisons: Sequence[Comparison]) -> str:
+    metrics = {each.metric: each.definition for each in comparisons}
+    return ", ".join(
+        f"{plan.get_effect_size(name):.2f}{format_unit(metric.unit)} for {format_metric_name(name)}"
+        for name, metric in metrics.items()
+    )
+
+
 def format_change(comparison: Comparison) -> str:
     change, low, high = comparison.changes
     interval = "" if math.isnan(low) else f" [{low:+.2f}, {high:+.2f}]"
@@ -114,19 +120,13 @@ def format_unit(unit: str) -> str:
 
 
 def _build_tradeoffs_table(plan: Plan, comparisons: Sequence[Comparison]) -> Table:
-    cells: dict[tuple[str, str], dict[str, list[str]]] = {}
+    cells: dict[str, dict[str, list[str]]] = {}
     for each in comparisons:
         column, finding = describe_finding(plan, each)
         text = format_change(each) if column in ("gains", "costs") else finding
-        row = cells.setdefault((each.variant, each.point), {name: [] for name in TRADEOFF_COLUMNS})
+        row = cells.setdefault(each.label, {name: [] for name in TRADEOFF_COLUMNS})
         row[column].append(f"{each.definition.title}: {text}")
-    rows = [
-        (
-            f"{variant} at {point}" if point else variant,
-            *("; ".join(v) or None for v in row.values()),
-        )
-        for (variant, point), row in cells.items()
-    ]
+    rows = [(label, *("; ".join(v) or None for v in row.values())) for label, row in cells.items()]
     caption = f"The verdict by variant: what each gains and costs against {plan.baseline}."
     frame = pd.DataFrame(rows, columns=["variant", *TRADEOFF_COLUMNS])
     return Table("tradeoffs", "Gains and costs", caption, frame)
@@ -145,7 +145,5 @@ def _build_seed_table(plan: Plan, comparisons: Sequence[Comparison]) -> Table:
         "The values behind the verdict. Its intervals assume that the changes are roughly normal "
         "over seeds. A few seeds cannot show a rare failed run, so run more if one stands apart."
     )
-    layout = Layout(
-        frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]), {}, ["metric"]
-    )
+    layout = Layout(frame.assign(metric=[get_metric(name, plan).title for name in frame.metric]))
     return Table("seed_values", "Each seed's value", caption, frame, 2, layout)
