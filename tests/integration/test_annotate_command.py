@@ -1,4 +1,9 @@
+import csv
 import json
+import os
+import shutil
+import subprocess
+import sys
 
 import datasets
 import pyarrow as pa
@@ -10,6 +15,7 @@ from conceptlab.errors import InputError
 from conceptlab.integrations import annotate_inputs, annotate_shards
 from conceptlab.integrations.annotate import annotate
 from conceptlab.integrations.annotate_inputs import InputFiles
+from conceptlab.pipeline.paths import PROJECT_DIRECTORY
 
 TEXTS = ["The cars stopped at the bridge.", "Café owners bought a house.", "It was a problem."]
 
@@ -79,6 +85,45 @@ def test_other_inputs_or_settings_are_not_mixed_in(tmp_path, job_indices):
         run_command(*arguments)
     run_command(*arguments, "--overwrite")
     assert pq.read_table(tmp_path / "out")["text"].to_pylist() == TEXTS[:1]
+
+
+@pytest.mark.slurm
+def test_each_shard_is_a_slurm_job(tmp_path):
+    write_records(tmp_path / "corpus.jsonl", [{"text": text} for text in TEXTS])
+    shutil.copytree(PROJECT_DIRECTORY / "slurm", tmp_path / "slurm")
+    annotate_shards.get_tagger_directory()  # the cluster has no network
+    command = [
+        *("nsenter", f"--net={os.environ['CONCEPTLAB_TEST_NETNS']}", sys.executable, "-c"),
+        *("from conceptlab.cli import main; main()", "annotate", "corpus.jsonl", "-o", "out"),
+        *("--shard-size", "2", "--profile", "slurm", "--latency-wait", "5"),
+        *("--slurm-init-seconds-before-status-checks", "3", "--seconds-between-status-checks", "1"),
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    command = [*command[:2], "scontrol", "show", "job", "--oneliner"]
+    jobs = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+    assert sum(str(tmp_path) in job for job in jobs) == 2
+    table = pq.read_table(tmp_path / "out")
+    assert table["text"].to_pylist() == TEXTS
+    assert [row[-1]["members"][0] for row in table["concepts"].to_pylist()] == [
+        "bridge",
+        "house",
+        "problem",
+    ]
+
+
+def test_conversations_are_read_from_csv_and_from_json_features(tmp_path, job_indices):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": TEXTS[2]}]
+    with (tmp_path / "chats.csv").open("w") as file:
+        csv.writer(file).writerows([["messages"], [json.dumps(messages)]])
+    features = datasets.Features(messages=datasets.List(datasets.Json()))
+    datasets.Dataset.from_dict({"messages": [messages]}, features).save_to_disk(tmp_path / "saved")
+    for name in ("chats.csv", "saved"):
+        run_command(tmp_path / name, "-o", output := tmp_path / f"{name}_out")
+        (row,) = datasets.load_dataset(
+            str(output), split="train", cache_dir=str(tmp_path / "cache")
+        )
+        assert row["messages"] == messages
+        assert [(each["message"], each["start"]) for each in row["concepts"]] == [(1, 9)]
 
 
 def test_job_saves_nothing_after_a_source_file_changed(tmp_path):

@@ -45,10 +45,13 @@ def sample_distractors(sets: pd.DataFrame, pair_count: int) -> pd.DataFrame:
     sets = select_ranked_sets(sets).sort_values(TARGET_COLUMNS)
     classes: dict[tuple[Any, ...], list[_Target]] = {}
     keys = sets[TARGET_COLUMNS].itertuples(index=False, name=None)
-    for key, slot, members in zip(keys, build_slots(sets), sets.members, strict=True):
+    separators = sets.get("separator", [""] * len(sets))  # precedes a whole text's sentence
+    for key, slot, members, separator in zip(
+        keys, build_slots(sets), sets.members, separators, strict=True
+    ):
         source, domain, split, sentence, start = key
         # The previous character decides the tokens: " dog" and "dog" have different ones.
-        name = (source, domain, split, slot.form, sentence[:start][-1:])
+        name = (source, domain, split, slot.form, (separator + sentence[:start])[-1:])
         target = _Target(key, slot, [*members[1:]], slot.list_related_words(members))
         classes.setdefault(name, []).append(target)
     rows: list[tuple[Any, ...]] = []

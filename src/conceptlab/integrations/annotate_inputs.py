@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from ftfy.fixes import fix_surrogates
 
 from conceptlab.data.columns import convert_cell, normalize_column_name
+from conceptlab.data.conversations import parse_document
 from conceptlab.data.headers import list_columns
 from conceptlab.data.json_records import parse_json, read_json_records
 from conceptlab.data.table_reader import READERS, check_readable, get_format_suffix, iter_rows
 from conceptlab.data.text_files import TextFile
 from conceptlab.errors import InputError, suggest_choices
-from conceptlab.integrations.annotate_rows import FORMATS, select_text_columns
+from conceptlab.integrations.annotate_rows import CONVERSATION_COLUMNS, FORMATS, select_text_columns
 
 CHUNK_ROWS = 1024
 
@@ -118,11 +120,17 @@ def _read_tables(
         columns = {}
         for name, cells in zip(names.values(), zip(*chunk, strict=True), strict=True):
             with _report_type_errors(f"{path}, column {name!r}"):
-                is_text = name in text_columns
-                columns[name] = pa.array(
-                    [convert_cell(c) or None for c in cells] if is_text else cells
-                )
+                if name in text_columns:
+                    cells = tuple(_convert_text_cell(name, cell) for cell in cells)
+                columns[name] = pa.array(cells)
         yield pa.table(columns)
+
+
+def _convert_text_cell(column: str, value: Any) -> Any:
+    if not isinstance(cell := convert_cell(value), str):
+        return cell
+    text = fix_surrogates(cell)  # JSON can escape half of an emoji, which UTF-8 cannot store
+    return (parse_document(text) or None) if column in CONVERSATION_COLUMNS else text
 
 
 def _iter_arrow_batches(path: Path) -> Iterator[pa.RecordBatch]:

@@ -24,6 +24,7 @@ COLUMN_TYPE = pa.list_(
     )
 )
 FORMATS = (("prompt", "completion"), ("messages",), ("conversations",), ("text",))
+CONVERSATION_COLUMNS = ("messages", "conversations")
 _UNFINISHED_SENTENCE = re.compile(r"[^.!?:\n]{0,200}\w[,;]? ?\Z")
 
 
@@ -61,7 +62,7 @@ def iter_passages(cells: Mapping[str, Any]) -> Iterator[Passage]:
             for index, message in enumerate(normalize_messages(cell)):
                 if message["role"] == ASSISTANT:
                     yield Passage(column if is_pair else "messages", index, message["content"])
-        elif not isinstance(cell, str) or column in ("messages", "conversations"):
+        elif not isinstance(cell, str) or column in CONVERSATION_COLUMNS:
             raise InputError(
                 f"The column {column!r} has the value {reprlib.repr(cell)}; expected a list of "
                 "messages, or in a column of texts a string."

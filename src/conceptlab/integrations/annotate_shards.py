@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets import Dataset
 from pydantic import BaseModel
 
 from conceptlab.components.loading import locate_user_errors
@@ -154,9 +155,12 @@ def annotate_shard(plan: ShardPlan, index: int) -> None:
 
     verify_fingerprint()
     table, chunks = pq.read_table(plan.get_input_path(index)), []
-    names = annotator.list_input_columns(table.column_names)
+    # A `Dataset` decodes the messages that `datasets` has saved as JSON.
+    texts = Dataset(
+        table.select(annotator.list_input_columns(table.column_names)), fingerprint=plan.key
+    )
     for start in track_progress(range(0, len(table), plan.batch_size), "batches"):
-        batch = table.slice(start, plan.batch_size).select(names).to_pydict()
+        batch = texts[start : start + plan.batch_size]
         concepts, batch_summary = annotator.annotate_batch(batch)
         chunks.append(pa.array(concepts, COLUMN_TYPE))
         summary.add(batch_summary)

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from platformdirs import user_cache_path
 
 from conceptlab.errors import InputError
-from conceptlab.files import create_directory_atomically
+from conceptlab.files import create_directory_atomically, get_cache_directory
 from conceptlab.languages.registry import ENGLISH, TAGGER_VERSION, get_language
 
 CHANNEL = "conda-forge"
@@ -40,7 +39,7 @@ def get_nltk_data_directory() -> Path:
 
 
 def _get_cached_directory(name: str, populate: Callable[[Path], None]) -> Path:
-    directory = Path(os.environ.get("CONCEPTLAB_CACHE") or user_cache_path("conceptlab")) / name
+    directory = get_cache_directory() / name
     if not directory.exists():
         try:
             with create_directory_atomically(directory) as temporary_path:
