@@ -12,7 +12,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from conceptlab.components.spans import Span
-from conceptlab.errors import InputError, suggest_choices
+from conceptlab.errors import InputError, suggest_spelling
 from conceptlab.files import hash_json
 from conceptlab.modeling.tokenization import Encoder
 from conceptlab.scoring.scorer import Scorer
@@ -79,8 +79,8 @@ def create_task_manager(name: str, definitions: Sequence[Path]) -> Any:
             return manager
     manager = TaskManager(include_path=include_path)
     if name not in manager.all_tasks:
-        nearest = suggest_choices(name, manager.all_tasks).partition(" Choices")[0]
-        raise InputError(f"lm-evaluation-harness has no task {name!r}. {nearest}")
+        nearest = suggest_spelling(name, manager.all_tasks)
+        raise InputError(f"lm-evaluation-harness has no task {name!r}. {nearest}".rstrip())
     return manager
 
 
