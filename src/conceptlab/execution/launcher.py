@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from conceptlab.components.loading import locate_user_errors
 from conceptlab.devices.gpus import COMPILE_CACHE_VARIABLE, list_visible_gpus
 from conceptlab.errors import InputError
 from conceptlab.execution import ranks, worker
@@ -17,7 +16,6 @@ from conceptlab.execution.claims import (
     get_gpu_claim,
     get_runtime_directory,
 )
-from conceptlab.execution.job import StaleRequestError, execute_request
 from conceptlab.files import hash_json
 from conceptlab.pipeline.job_log import capture_job_output, end_log, start_log
 from conceptlab.pipeline.request import (
@@ -109,6 +107,10 @@ def _set_environment(request: JobRequest, thread_count: int) -> None:
 
 
 def _run_job(message: tuple[str, int], rank: int = 0) -> worker.Outcome:
+    # Most clients only pass their job on, and these imports would double their start-up time.
+    from conceptlab.components.loading import locate_user_errors
+    from conceptlab.execution.job import StaleRequestError, execute_request
+
     request = read_request(Path(message[0]))
     with capture_job_output(" ".join([request.rule, *request.wildcards.values()])) as log:
         log.setLevel(logging.WARNING if rank else logging.INFO)
