@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from uuid import uuid4
 from conceptlab.config.study import Study
 from conceptlab.files import read_json, write_json
 from conceptlab.pipeline.request import RUN_VARIABLE
+from conceptlab.pipeline.supervision import supervision
 from conceptlab.store.garbage import RUNS_DIRECTORY
 
 FIRST_PASS_VARIABLE = "CONCEPTLAB_FIRST_PASS"
@@ -49,5 +49,6 @@ class Run:
     def run_snakemake(self, arguments: list[str], directory: Path) -> int:
         """Run another pass with this run's frozen config."""
         environment = os.environ | {FIRST_PASS_VARIABLE: str(self.directory)}
-        command = [sys.executable, "-m", "snakemake", *arguments]
-        return subprocess.run(command, cwd=directory, env=environment).returncode
+        command = [*supervision.build_command(), *arguments]
+        with supervision.defer_interrupt():
+            return subprocess.run(command, cwd=directory, env=environment).returncode

@@ -10,13 +10,30 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 FINISHED, FAILED = "Finished.", "Failed."
 HEARTBEAT_SECONDS = 20
 # Network file systems cache a modification time for up to a minute.
 HEARTBEAT_TIMEOUT_SECONDS = 150
 _HEADER = re.compile(r"Started key=(\S+) host=(\S+) pid=(\d+)")
+_TIMESTAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} "
+_MESSAGE = re.compile(rf"^{_TIMESTAMP}(.*)", re.MULTILINE)
+# The launcher's own errors have no timestamp. A progress bar can precede one on its line.
+_ERROR = re.compile(
+    rf"(?:{_TIMESTAMP}|^)Error:(.*?)(?=^{_TIMESTAMP}|^Error: |^{re.escape(FAILED)}$|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_LAST_TRACEBACK_FRAME = re.compile(r'.*^  File "[^\n]*\n(?:  [^\n]*\n)*', re.MULTILINE | re.DOTALL)
+WARNING_PREFIX = "Warning: "
+type FileVersion = tuple[int, int] | None
+
+
+class LogMessages(NamedTuple):
+    latest: str = ""
+    warnings: tuple[str, ...] = ()
+    error: str = ""
+    """The first error's message. Of a traceback, only the exception."""
 
 
 def start_log(key: str) -> None:
@@ -58,6 +75,31 @@ def read_log_state(path: Path, key: str) -> Literal["running", "finished", "fail
     return "running" if is_running and closing_line != FAILED else "failed"
 
 
+def read_file_version(path: Path) -> FileVersion:
+    """Two versions tell an attempt's log from an earlier one, without comparing hosts' clocks."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_mtime_ns, status.st_size
+    return None
+
+
+def read_log_messages(path: Path) -> LogMessages:
+    text = path.read_text(errors="replace")
+    messages, match = _MESSAGE.findall(text), _ERROR.search(text)
+    error = match[1] if match else ""
+    if error.startswith("\nTraceback") and (frames := _LAST_TRACEBACK_FRAME.match(error)):
+        error = error[frames.end() :]
+    warnings = tuple(message for message in messages if message.startswith(WARNING_PREFIX))
+    return LogMessages(messages[-1] if messages else "", warnings, error.strip())
+
+
+class _JobFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        if record.levelno == logging.WARNING:
+            record.message = WARNING_PREFIX + record.message
+        return super().formatMessage(record)
+
+
 @contextmanager
 def capture_job_output(job_name: str) -> Iterator[logging.Logger]:
     """Send all output to standard error, and conceptlab's own messages also to the terminal."""
@@ -68,7 +110,7 @@ def capture_job_output(job_name: str) -> Iterator[logging.Logger]:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         for stream, prefix in ((sys.stderr, "%(asctime)s"), (terminal, f"[{job_name}]")):
             handler = logging.StreamHandler(stream)
-            handler.setFormatter(logging.Formatter(f"{prefix} %(message)s"))
+            handler.setFormatter(_JobFormatter(f"{prefix} %(message)s"))
             logger.addHandler(handler)
         try:
             yield logger

@@ -9,12 +9,14 @@ from conceptlab.errors import InputError
 from conceptlab.files import remove_empty_directories
 from conceptlab.pipeline import preflight
 from conceptlab.pipeline.acceptance import report_acceptable_results, revoke_acceptance
+from conceptlab.pipeline.announcements import announce_jobs
 from conceptlab.pipeline.first_pass import list_blocked_outputs
 from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.pipeline.planner import PlannedJob, iterate_with_upstream
 from conceptlab.pipeline.pruning import remove_unplanned_views
 from conceptlab.pipeline.requests import write_requests
 from conceptlab.pipeline.snakemake import dag, slurm
+from conceptlab.pipeline.supervision import supervision
 from conceptlab.store.garbage import RUNS_DIRECTORY
 from conceptlab.store.resume import RESUME_DIRECTORY
 
@@ -44,6 +46,7 @@ def start_run(pipeline: Pipeline) -> None:
         pipeline.is_cluster,
         pipeline.uses_conda,
     )
+    announce_jobs(pipeline)
 
 
 def store_and_prune_views(pipeline: Pipeline) -> None:
@@ -99,7 +102,7 @@ def _run_unblocked_jobs(pipeline: Pipeline, unfinished: list[PlannedJob]) -> Non
         if not blocked.isdisjoint([*job.upstream, job.original]):
             blocked.add(job)
     can_continue = pipeline.is_cluster and pipeline.settings.keeps_going
-    if can_continue and failed and len(blocked) < len(unfinished):
+    if can_continue and not supervision.is_stopping and failed and len(blocked) < len(unfinished):
         print(f"Continuing without the {len(failed)} failed job(s).", file=sys.stderr, flush=True)
         pipeline.run.omit_outputs([job.first_output for job in failed])
         pipeline.run.run_snakemake(["--nolock", *sys.argv[1:]], pipeline.start_directory)

@@ -12,7 +12,7 @@ from conceptlab.pipeline.job_log import read_log_state
 from conceptlab.pipeline.paths import PARENT_RULES, get_live_directory
 from conceptlab.pipeline.planner import PlannedJob, Planner
 from conceptlab.store.provenance import Result
-from conceptlab.training.tracking import read_metrics
+from conceptlab.training.tracking import read_latest_metrics
 
 # From best to worst. A cell of a grid shows the worst of its jobs.
 SYMBOLS = {"done": "#", "stored": "+", "running": ">", "stale": "~", "missing": ".", "failed": "!"}
@@ -66,8 +66,7 @@ def build_training_rows(planner: Planner, states: States) -> list[list[str]]:
     )
     for job in (job for job, state in states.items() if state in ("running", "failed")):
         directory = get_live_directory(root, Path(job.first_output))
-        if "curve" in job.definition.outputs and (metrics := read_metrics(directory)):
-            latest = {name: value for row in metrics for name, value in row.items()}
+        if "curve" in job.definition.outputs and (latest := read_latest_metrics(directory)):
             formats = {"train_loss": ".4f", "validation_loss": ".4f", "tokens_per_second": ",.0f"}
             name = str(Path(job.first_output).parent.relative_to(root))
             cells = (format(latest[n], form) if n in latest else "" for n, form in formats.items())

@@ -16,6 +16,7 @@ from conceptlab.config.study import load_study
 from conceptlab.config.sweep import expand_sweep
 from conceptlab.errors import InputError
 from conceptlab.pipeline import first_pass, lifecycle, preflight
+from conceptlab.pipeline.announcements import announce_results
 from conceptlab.pipeline.configuration import read_config
 from conceptlab.pipeline.costs import CostModel
 from conceptlab.pipeline.frozen_run import Run, read_frozen_run
@@ -120,6 +121,7 @@ class Pipeline:
             yield
             if self.is_executing and not self.has_started:  # Snakemake had nothing to do
                 lifecycle.store_and_prune_views(self)
+            announce_results(self)
 
     def plan_targets(
         self,

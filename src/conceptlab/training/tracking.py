@@ -28,6 +28,11 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def read_latest_metrics(directory: Path) -> dict[str, Any]:
+    """Return the latest value of each metric. Not every row has every metric."""
+    return {name: value for row in read_metrics(directory) for name, value in row.items()}
+
+
 class Tracker:
     """Records one training run. A sink that fails is dropped, and training goes on."""
 

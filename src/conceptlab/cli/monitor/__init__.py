@@ -1,0 +1,1 @@
+"""The process behind `conceptlab run`, which supervises Snakemake and shows its progress."""
