@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 WITH_BASELINES := .venv/with-baselines
 DATA ?= data
 
-.PHONY: install demo test test-unit lint format docs site tutorial test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-gpu
+.PHONY: install demo test test-unit lint format docs site tutorial test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-annotate bench-gpu
 
 install: $(INSTALLED)
 
@@ -84,6 +84,9 @@ bench-scaling: $(WITH_BASELINES)
 
 bench-files: install
 	$(BIN)/python -m benchmarks.large_files
+
+bench-annotate: install
+	$(BIN)/python -m benchmarks.annotation "$(DATA)" $(OPTIONS)
 
 bench-gpu: $(WITH_BASELINES)
 	$(BIN)/python -m benchmarks.gpu "$(DATA)" $(OPTIONS)

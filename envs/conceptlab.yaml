@@ -47,6 +47,7 @@ dependencies:
       - spacy==3.8.21
       - tenacity==9.2.1
       - tensorboardx==2.6.5
+      - threadpoolctl==3.8.0
       - tokenizers==0.23.3
       - torch==2.16.0
       - tqdm==4.70.2
