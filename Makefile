@@ -3,7 +3,6 @@ PYTHON ?= python$(shell cat .python-version)
 CORES ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/installed
-WITH_BASELINES := .venv/with-baselines
 DATA ?= data
 
 .PHONY: install demo test test-unit lint format docs site tutorial test-gpu test-kernels test-readme test-slurm bench bench-scaling bench-files bench-annotate bench-gpu
@@ -69,17 +68,13 @@ test-readme:
 test-slurm: install
 	tests/cluster/with-slurm $(BIN)/pytest -m slurm
 
-$(WITH_BASELINES): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	touch $@
-
 # Both sides get the allocator settings that the workflow gives its jobs.
 bench: export MALLOC_MMAP_THRESHOLD_ := 1073741824
 bench: export MALLOC_TRIM_THRESHOLD_ := 4294967296
-bench: $(WITH_BASELINES)
+bench: install
 	$(BIN)/python -m benchmarks "$(DATA)" $(OPTIONS)
 
-bench-scaling: $(WITH_BASELINES)
+bench-scaling: install
 	$(BIN)/python -m benchmarks.scaling
 
 bench-files: install
@@ -88,5 +83,5 @@ bench-files: install
 bench-annotate: install
 	$(BIN)/python -m benchmarks.annotation "$(DATA)" $(OPTIONS)
 
-bench-gpu: $(WITH_BASELINES)
+bench-gpu: install
 	$(BIN)/python -m benchmarks.gpu "$(DATA)" $(OPTIONS)

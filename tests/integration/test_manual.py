@@ -42,6 +42,7 @@ EXPECTED_PLANS = {
         PAPER | {"score_metric": 21},
         {"post_train": 4, "import_adapter": 4, "import_model": 4, "fine_tune": 117},
     ],
+    "trainer": [{"post_train": 1, "import_adapter": 1}],
     "conem": [{"train_concepts": 14, "prepare_dataset": 1, "post_train": 0}],
 }
 PRESETS = {

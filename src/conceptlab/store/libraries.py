@@ -12,7 +12,7 @@ _EXCLUDED_MODULES = frozenset(
     {
         *("conceptlab", "datasets", "filelock", "httpx2", "huggingface_hub", "openai"),
         *("platformdirs", "psutil", "pydantic", "pydantic_core", "rattler", "requests", "rich"),
-        *("safetensors", "tenacity", "tqdm", "yaml"),
+        *("safetensors", "tenacity", "threadpoolctl", "tqdm", "yaml"),
     }
 )
 # These also count where a stage reaches them only through another library's requirements.
