@@ -40,6 +40,9 @@ TASK = {
 }
 # Appended to execution/job.py, which is in no key. A job loads its script after its first checks.
 BLOCKING_CODE = """
+import time
+from pathlib import Path
+
 
 def load_script(path, load_script=load_script):
     while Path("block_jobs").exists():
