@@ -156,7 +156,7 @@ def test_shared_message_is_printed_once(tmp_path):
     for job_id in run.jobs:
         run.fail_job(job_id, "no such model")
     (paragraph,) = summary.describe_failures(run)
-    assert paragraph.startswith("score 0 and 7 jobs more failed:\n  no such model\n  Log: score 0")
+    assert paragraph.startswith("score 0 and 7 more failed:\n  no such model\n  Log: score 0")
     assert paragraph.count("Log: ") == summary.MAX_LISTED_JOBS
 
 

@@ -42,6 +42,8 @@ def export_model(
             export_merged(base, artifact.quantization, artifact.list_stack(), directory)
         export_tokenizer(base, directory)
         metrics = read_json(metrics_path) if metrics_path.exists() else None
-        card = render_model_card(provenance, metrics, is_adapter=adapter)
+        card = render_model_card(
+            provenance, metrics, is_adapter=adapter, directory=artifact.directory
+        )
         (directory / "README.md").write_text(card, encoding="utf-8")
     print(f"Wrote {output}. Its README.md says how to load it.")

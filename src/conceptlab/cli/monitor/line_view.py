@@ -29,7 +29,7 @@ class QuietView:
 
 
 class LineView(QuietView):
-    """A change is the plan, a failed job, or the end of a training or of a stage of several jobs."""
+    """A change is the plan, a failed job, a finished training, or a finished multi-job stage."""
 
     def __init__(self) -> None:
         self._has_shown_plan = False

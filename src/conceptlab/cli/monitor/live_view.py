@@ -1,9 +1,9 @@
 """A run's progress on a terminal, redrawn in place."""
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group, JustifyMethod, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from conceptlab.cli.monitor.formatting import (
@@ -83,15 +83,13 @@ def _render_header(run: RunProgress) -> Text:
     return Text.assemble(title, *(f"   {f}" for f in fields), no_wrap=True, overflow="ellipsis")
 
 
-def _create_grid(*justifications: str) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    for justification in justifications:
-        grid.add_column(justify="right" if justification == ">" else "left", no_wrap=True)
-    return grid
+def _create_grid(*justifications: JustifyMethod) -> Table:
+    columns = (Column(justify=justification, no_wrap=True) for justification in justifications)
+    return Table.grid(*columns, padding=(0, 2))
 
 
 def _render_stages(stages: list[Stage]) -> Table:
-    grid = _create_grid(*"<<><")
+    grid = _create_grid("left", "left", "right", "left")
     for stage in stages:
         done_count, total = stage.count_jobs("done"), len(stage.jobs)
         counts = [
@@ -111,7 +109,7 @@ def _render_stages(stages: list[Stage]) -> Table:
 
 
 def _render_jobs(jobs: list[JobProgress]) -> Table:
-    grid = _create_grid(*"<><")
+    grid = _create_grid("left", "right", "left")
     grid.columns[0].no_wrap = False  # rich then narrows the names, and keeps the figures whole
     for job in jobs:
         has_failed = job.state == "failed"

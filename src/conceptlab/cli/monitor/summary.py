@@ -69,7 +69,7 @@ def describe_failures(run: RunProgress) -> list[str]:
         jobs_by_message[failure.message].append(job)
     paragraphs = []
     for message, jobs in jobs_by_message.items():
-        others = f" and {format_job_count(len(jobs) - 1)} more" if jobs[1:] else ""
+        others = f" and {len(jobs) - 1} more" if jobs[1:] else ""
         logs = [*dict.fromkeys(path for job in jobs for path in run.failures[job].logs)]
         lines = [message, *(f"Log: {format_path(path)}" for path in logs[:MAX_LISTED_JOBS])]
         if logs[MAX_LISTED_JOBS:]:
