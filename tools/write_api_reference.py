@@ -38,6 +38,8 @@ def render_object(item: Any, name: str) -> Iterator[str]:
     members = [each for key, each in item.members.items() if not key.startswith("_")]
     if attributes := [each for each in members if each.is_attribute and is_declared(each)]:
         yield "\n".join(map(format_attribute, attributes))
+    if item.bases:  # its methods override a library's hooks, which users do not call
+        return
     for method in (each for each in members if each.is_function and each.docstring):
         yield from render_object(method, f"{name}.{method.name}")
 
