@@ -28,7 +28,6 @@ dependencies:
       - peft==0.22.0
       - platformdirs==4.16.0
       - protobuf==7.37.1
-      - psutil==7.2.2
       - py-rattler==0.30.2
       - py3langid==0.4.0
       - pyarrow==27.0.0

@@ -1,7 +1,6 @@
 """The manual's configs by their plans, and the way from `conceptlab init` to one's own report."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from conceptlab.cli.planning import plan_workflow
 from conceptlab.config.schema import render_schema
 from conceptlab.files import read_json
 from helpers.model_fixtures import ROOT
+from helpers.processes import CONCEPTLAB_COMMAND, RUN_TIMEOUT_SECONDS, build_environment
 from helpers.texts import generate_sentences
 
 OWN_STUDY = {"post_train": 9, "fine_tune": 10, "ask_for_synonyms": 0, "train_concepts": 0}
@@ -25,6 +25,7 @@ PAPER = {"post_train": 20, "fine_tune": 189, "train_concepts": 49}
 EXPECTED_PLANS = {
     "data": [
         OWN_STUDY | {"download_source_model": 0, "download_task": 0, "download_ratings": 0},
+        PAPER,
         PAPER | {"collect_corpus": 3},
         PAPER | {"build_sets": 6},
         PAPER | {"judge_sets": 2, "score_substitutes": 21, "score_sentence_pairs": 21},
@@ -50,6 +51,7 @@ PRESETS = {
     "cpu": {"post_train": 20, "fine_tune": 18, "download_ratings": 0},
     "demo": {"post_train": 9, "train_concepts": 4, "download_task": 0},
     "starter": {"post_train": 12, "ask_for_synonyms": 0, "train_concepts": 0},
+    "chat": {"post_train": 2, "fine_tune": 3, "ask_for_synonyms": 0},
     "seeds": {"post_train": 18, "fine_tune": 0},
     "paper_seeds": {"post_train": 140, "train_concepts": 0},
     "followup": {"post_train": 9, "download_corpus": 1, "fine_tune": 0},
@@ -101,10 +103,13 @@ def test_the_schema_and_the_resource_table_are_current():
 
 def test_the_marked_edits_lead_from_init_to_a_report_on_ones_own_data(tmp_path, model_directory):
     def run_conceptlab(*arguments):
-        command = [sys.executable, "-c", "from conceptlab.cli import main; main()", *arguments]
-        environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
         process = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+            [*CONCEPTLAB_COMMAND, *arguments],
+            cwd=tmp_path,
+            env=build_environment(ROOT / "src"),
+            capture_output=True,
+            text=True,
+            timeout=RUN_TIMEOUT_SECONDS,
         )
         assert not process.returncode, process.stderr[-4000:]
 
