@@ -7,13 +7,14 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks import fine_tuning, grid, multiple_choice, post_training, probes, scoring
+from benchmarks import fine_tuning, grid, multiple_choice, post_training, probes, scoring, trainer
 from benchmarks.harness import HEADER, compare
 
 GROUPS = {
     "concept_loss": post_training.compare_concept_loss,
     "augmented": post_training.compare_augmentation,
     "ntp": post_training.compare_ntp,
+    "trainer": trainer.compare_trainer,
     "fine_tuning": fine_tuning.compare_fine_tuning,
     "continuations": scoring.compare_continuations,
     "multiple_choice": multiple_choice.compare_multiple_choice,

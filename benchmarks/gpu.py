@@ -74,6 +74,14 @@ def check_losses(results: dict[str, Any]) -> None:
                 assert abs(run["first_loss"] / expected - 1) < 0.03, (name, job, run, expected)
 
 
+def print_trainer_rows(data: Path, model: Path, is_tiny: bool) -> None:
+    """`ConceptTrainer` beside `SFTTrainer`, each with a LoRA on unquantized weights."""
+    sizes = [] if is_tiny else ["--scale", "16", "--baseline-batch", "4"]
+    options = ["--only", "trainer", "--model", str(model), "--repeats", "1", *sizes]
+    command = [sys.executable, "-m", "benchmarks", str(data.absolute()), *options]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("data", type=Path, help="the data directory of config/cpu.yaml")
@@ -84,7 +92,7 @@ def main() -> None:
     parser.add_argument("--unsloth", metavar="PYTHON", help="an environment that has Unsloth")
     parser.add_argument("--no-trl", action="store_true", help="skip the TRL baseline")
     parser.add_argument("--gigabytes", type=float, help="limit our side's GPU memory")
-    parser.add_argument("--only", nargs="+", default=[], help="tasks or objectives")
+    parser.add_argument("--only", nargs="+", default=[], help="tasks, objectives or trainer")
     args = parser.parse_args()
     os.environ.setdefault("RAYON_NUM_THREADS", "4")  # the full study's `compute.threads`
     with tempfile.TemporaryDirectory() as name:
@@ -106,10 +114,14 @@ def main() -> None:
         if not args.no_trl:
             sides["TRL"] = [sys.executable, "benchmarks.gpu_baseline"]
         results = {}
-        for side, command in sides.items():
-            run_module(*command, workload, model, directory / "result.json", *args.only)
+        jobs = [job for job in args.only if job != "trainer"]
+        for side, command in sides.items() if jobs or not args.only else ():
+            run_module(*command, workload, model, directory / "result.json", *jobs)
             results[side] = json.loads((directory / "result.json").read_text())
-    print(format_tables(results))
+        if results:
+            print(format_tables(results), end="\n\n", flush=True)
+        if "trainer" in args.only or not (args.only or args.no_trl):
+            print_trainer_rows(args.data, model, args.tiny)
     check_losses(results)
 
 
