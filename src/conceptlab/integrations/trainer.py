@@ -135,6 +135,7 @@ class ConceptTrainer(Trainer):
         """Run a batch in one pass, or in several if it exceeds the token budget."""
         passes = self._split_into_passes(map(self._objective.build_terms, inputs["samples"]))
         loss = torch.zeros((), device=self.args.device)
+        model.train()  # a change of mode selects hub kernels, which replaces the layers' forwards
         with self._runner.open_scorer() as scorer:
             for index, terms in enumerate(passes, 1):
                 # DDP's ranks may differ in their passes, so only the last one synchronizes.

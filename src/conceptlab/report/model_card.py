@@ -64,12 +64,16 @@ def render_model_card(
         "## Use",
         "In this directory:",
         _indent_block(_render_loading_code(base["name"], settings["quantization"], is_adapter)),
-        "Every text begins with one start token: BOS, or else EOS.",
+        "A plain text begins with one start token: BOS, or else EOS. A conversation has the "
+        "tokens of the chat template.",
     ]
     if "wording" in settings:
         template = PromptTemplate(**settings["wording"])
+        exchange = "this prompt with a label and EOS"
+        if template.prompt_format == "chat":
+            exchange = "this user message, in the chat template, with a label and the end of turn"
         parts += [
-            "The model answers this prompt with a label and EOS. In training, each input was cut "
+            f"The model answers {exchange}. In training, each input was cut "
             f"to {template.max_column_tokens} tokens.",
             _indent_block(template.render_prompt([f"{{{column}}}" for column in template.columns])),
         ]

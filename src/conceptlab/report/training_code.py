@@ -45,6 +45,8 @@ def render_training_code(variant: Variant, settings: Mapping[str, Any]) -> str |
     corpora = settings.get("catalog", {}).get("corpora", {}).values()
     if any(corpus["text_column"] in ("messages", "conversations") for corpus in corpora):
         arguments.append("assistant_only_loss=True")
+    else:
+        lines.append("# For conversations, add assistant_only_loss=True, as a study does.")
     lines.append(_render_call("trainer = conceptlab.ConceptTrainer", arguments))
     return "\n".join([*lines, "trainer.train()", "trainer.save_model()"])
 

@@ -21,6 +21,10 @@ class LogitsHead:
         max_logits = MAX_CHUNK_LOGITS.get(model.device.type, MAX_CHUNK_LOGITS["cpu"])
         self.chunk_size: int = max(1, max_logits // self._config.vocab_size)
 
+    def get_scored_chunk_size(self) -> int:
+        """Return the rows of one call of `score_tokens`."""
+        return self.chunk_size
+
     def compute_logits(self, states: Tensor) -> Tensor:
         return states.float()
 

@@ -356,7 +356,7 @@ class Scorer(FallbackRunner):
     ) -> tuple[Tensor, Tensor]:
         """Score `tokens[i]` after `states[rows[i]]`, in chunks. `rows` covers all of `states`."""
         order = np.argsort(rows, kind="stable")
-        size = self.backend.head.chunk_size
+        size = self.backend.head.get_scored_chunk_size()
         edge_counts = np.bincount(rows // size).tolist()
         pieces = zip(
             states.split(size),

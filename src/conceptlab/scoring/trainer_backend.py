@@ -11,6 +11,7 @@ from conceptlab.scoring.kernels import replace_forwards
 from conceptlab.scoring.lean_layers import build_lean_forwards
 from conceptlab.scoring.path_attention import PATH_ATTENTION, PathAttentionMask
 from conceptlab.scoring.prefix_tree import PrefixTree
+from conceptlab.scoring.streaming_head import StreamingHead
 
 
 class TrainerBackend(TreeBackend):
@@ -18,6 +19,7 @@ class TrainerBackend(TreeBackend):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
+        self.head = StreamingHead(model)
         self._forwards = build_lean_forwards(model, self._fused)
 
     @contextmanager
