@@ -1,6 +1,8 @@
 import json
 import random
+import re
 import sys
+import unicodedata
 import warnings
 from types import SimpleNamespace
 
@@ -85,14 +87,16 @@ def test_english_tagger_equals_spacy_pipeline(monkeypatch):
 def test_sentence_offsets_address_the_document():
     generator = random.Random(0)
     parts = [*"\n\n\n   \t\xa0\u2028\x1c.?#-|", "\r\n", "Dogs", "bark.", "😀", "```", "1.", "e.g."]
+    parts += ["cafe\u0301"]
     documents = ["".join(generator.choices(parts, k=40)) for _ in range(300)]
     for document in [*documents, "word " * 1000, "x" * 5000]:
         offsets = []
         for sentence in iter_sentences(document, "en"):
-            located = "".join(document[offset] for offset in sentence.offsets)
-            assert located.split() == sentence.text.split()
-            assert len(sentence.offsets) == len(sentence.text) <= 2000
-            offsets += sentence.offsets
+            for word in re.finditer(r"\S+", sentence.text):
+                located = document[sentence.offsets[word.start()] : sentence.offsets[word.end()]]
+                assert unicodedata.normalize("NFC", located) == word[0]
+            assert len(sentence.offsets) - 1 == len(sentence.text) <= 2000
+            offsets += sentence.offsets[:-1]
         assert offsets == sorted({*offsets})
         if "```" not in document:
             letter_offsets = {index for index, each in enumerate(document) if each.isalpha()}
@@ -104,6 +108,13 @@ def test_line_breaks_and_markdown_do_not_change_sets():
     assert [each["members"] for each in wrapped] == [each["members"] for each in clean]
     assert "automobile" not in wrapped[0]["members"]
     assert (wrapped[0]["start"], wrapped[0]["end"]) == (18, 21)
+
+
+def test_decomposed_letters_do_not_change_sets():
+    texts = ["Zo\xeb sold the caf\xe9.", "Zoe\u0308 sold the cafe\u0301."]
+    (composed,), (decomposed,) = annotate_texts(texts, lambda targets: [["shop"]] * len(targets))
+    assert composed["members"] == ["caf\xe9", "shop"]
+    assert decomposed == composed | {"start": 14, "end": 19, "members": ["cafe\u0301", "shop"]}
 
 
 def test_code_and_other_languages_have_no_targets_and_are_counted():
@@ -280,6 +291,7 @@ def test_other_language_is_annotated_or_warned_about():
         ({"messages": ["A car."]}, {}, "expected a list of messages"),
         ({"text": ["A car."]}, {"relatoin": "x"}, "Did you mean 'relation'"),
         ({"text": ["A car."]}, {"language": "de"}, "English only"),
+        ({"text": ["A car."]}, {"max_members": 0}, "max_members: Input should be greater"),
         ({"text": ["A car."]}, {"num_proc": 0}, "expected positive integers"),
     ],
 )

@@ -76,8 +76,7 @@ def annotate_files(
     if args.targets:
         raise InputError(f"Name the files {args.targets} before Snakemake's arguments.")
     files = InputFiles(paths, options.pop("text_column", text_column), drop_column or [])
-    batch_size = options.pop("batch_size", None)
-    plan, extent = plan_shards(files, output, source, options, batch_size, shard_size)
+    plan, extent = plan_shards(files, output, source, options, shard_size)
     plan.is_cluster = args.executor not in LOCAL_EXECUTORS
     if plan.is_cluster:
         _check_placements(args)

@@ -1,11 +1,13 @@
 """From a batch of rows to the concept sets of each."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
+from pydantic import ValidationError
 
 from conceptlab.concepts.language_support import check_source_language
 from conceptlab.concepts.own_targets import merge_targets
@@ -139,12 +141,12 @@ class Annotator:
         }
         rows = {}
         for occurrence in occurrences:
-            row_index, passage, (sentence, _) = occurrence
+            row_index, passage, (sentence, offsets) = occurrence
             for start in range(len(sentence)):
                 key = row_index, passage.field, passage.message, occurrence.get_offset(start)
                 if concept := concepts.pop(key, None):
-                    word = " ".join(passage.text[concept["start"] : concept["end"]].split())
-                    span = sentence, start, start + len(word)
+                    end = bisect_left(offsets, concept["end"] + len(passage.context))
+                    span, word = (sentence, start, end), sentence[start:end]
                     analysis = analyses.get(span, (word, "NOUN"))
                     weights = concept["weights"] or None
                     rows[span] = (*span, word, *analysis, concept["members"], weights)
@@ -177,6 +179,7 @@ class Annotator:
 
 def create_annotator(
     source: SourceReference,
+    /,
     *,
     text_column: str | None = None,
     parts_of_speech: Collection[str] = ("NOUN",),
@@ -188,10 +191,13 @@ def create_annotator(
     """Validate the options of `conceptlab.annotate`. This loads no model."""
     names = [parts_of_speech] if isinstance(parts_of_speech, str) else sorted({*parts_of_speech})
     check_parts_of_speech(names)
-    sets = Sets.model_validate(
-        {"parts_of_speech": names, "max_members": max_members, "max_failed_share": max_failed_share}
-    )
-    concept_source = ConceptSource(source, language, options)
+    limits = {"max_members": max_members, "max_failed_share": max_failed_share}
+    try:
+        sets = Sets.model_validate({"parts_of_speech": names, **limits})
+        concept_source = ConceptSource(source, language, options)
+    except ValidationError as error:
+        causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise InputError(f"The options are not valid. {' '.join(causes)}") from None
     check_source_language(concept_source.entry, language or ENGLISH)
     return Annotator(concept_source, sets, language or ENGLISH, text_column)
 
@@ -206,7 +212,7 @@ def _locate_sets(
 ) -> Iterator[Concept]:
     passage = occurrence.passage
     for first, last, members, weights in sets.get(occurrence.sentence.text, ()):
-        start, end = occurrence.get_offset(first), occurrence.get_offset(last - 1) + 1
+        start, end = occurrence.get_offset(first), occurrence.get_offset(last)
         if members is not None and start >= 0:
             yield {
                 "field": passage.field,

@@ -46,12 +46,12 @@ class InputFiles:
         if schema is None or not row_count:
             raise InputError(f"{self.paths[0]}: the file has no rows.")
         with _report_type_errors(self.paths[0]):  # Parquet has no type for an empty mapping
-            pq.write_table(schema.empty_table(), pa.BufferOutputStream())
+            pq.write_table(pa.Table.from_batches([], schema), pa.BufferOutputStream())
         return Extent(schema, row_count, byte_count)
 
     def iter_shards(self, schema: pa.Schema, shard_size: int) -> Iterator[pa.Table]:
         """Yield the rows in order, in tables of `shard_size` rows and a last one."""
-        pending = schema.empty_table()
+        pending = pa.Table.from_batches([], schema)  # `empty_table` fails on nested JSON types
         for path, table in self._iter_tables():
             with _report_type_errors(path):
                 pending = pa.concat_tables([pending, table], promote_options="permissive")

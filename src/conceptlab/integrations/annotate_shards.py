@@ -96,12 +96,14 @@ def plan_shards(
     output_directory: Path,
     source: str,
     options: Mapping[str, Any],
-    batch_size: int | None = None,
     shard_size: int | None = None,
 ) -> tuple[ShardPlan, Extent]:
     """Validate `options` and `files`, and download what jobs need. This writes no shard."""
     options = {**options, "text_column": files.text_column}
-    annotator, batch_size = create_annotator(source, **options), batch_size or BATCH_SIZE
+    batch_size = options.pop("batch_size", BATCH_SIZE)
+    if not (isinstance(batch_size, int) and batch_size > 0):
+        raise InputError(f"{batch_size=}; expected a positive integer.")
+    annotator = create_annotator(source, **options)
     extent = files.measure_extent()
     fingerprint = compute_fingerprint(annotator, batch_size)
     get_tagger_directory(annotator.language)
