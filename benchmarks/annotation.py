@@ -48,15 +48,15 @@ def run_baseline(texts: list[str], checkout: Path) -> list[Any]:
     return json.loads(process.stdout)
 
 
-def run_annotate(directory: Path, process_count: int, compared_count: int) -> list[Any]:
-    """Return what `run_baseline` does, with the sets of the first `compared_count` rows."""
+def run_annotate(directory: Path, process_count: int) -> list[Any]:
+    """Return what `run_baseline` does."""
     dataset = datasets.load_from_disk(directory)
     start, cpu_start = time.perf_counter(), sum(os.times()[:4])
     result = annotate(dataset, "wordnet", num_proc=process_count, load_from_cache_file=False)
     times = time.perf_counter() - start, sum(os.times()[:4]) - cpu_start
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak = max(usage.ru_maxrss for usage in usages)
-    rows = result[:compared_count]["concepts"]
+    rows = result[:]["concepts"]
     return [[concept["members"] for row in rows for concept in row], *times, peak]
 
 
@@ -69,7 +69,7 @@ def main() -> None:
         default=Path(__file__).parents[1],
         help="the checkout whose `find_targets` and `concept_sets` are timed; by default this one",
     )
-    parser.add_argument("--documents", type=int, default=150, help="in the smaller run")
+    parser.add_argument("--documents", type=int, default=80, help="in the smaller run")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="counts the tokens")
     args = parser.parse_args()
@@ -91,17 +91,17 @@ def main() -> None:
 
     names = "Calls", "Abstracts", "Processes", "Seconds", "Tokens/s", "Tokens per CPU second"
     print(format_header(*names, "GB a process"))
-    baseline = run_baseline(texts[:small], args.baseline)
-    print_row("`find_targets`, `concept_sets`", small, 1, baseline)
+    baseline = run_baseline(texts, args.baseline)
+    print_row("`find_targets`, `concept_sets`", large, 1, baseline)
     for count, processes in [(small, 1), (large, 1), (large, args.processes)]:
         with tempfile.TemporaryDirectory() as directory:
             datasets.Dataset.from_dict({"text": texts[:count]}).save_to_disk(directory)
-            measurement = run_in_child(partial(run_annotate, Path(directory), processes, small))
+            measurement = run_in_child(partial(run_annotate, Path(directory), processes))
         print_row("`annotate`", count, processes, measurement)
         # `annotate` omits the targets in inline code and tags.
         remaining = iter(baseline[0])
         assert all(members in remaining for members in measurement[0]), "The sets differ."
-        assert len(measurement[0]) >= 0.99 * len(baseline[0]), "Sets are missing."
+        assert count < large or len(measurement[0]) >= 0.99 * len(baseline[0]), "Sets are missing."
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
 import json
+import multiprocessing
+import os
 import random
 import re
 import sys
@@ -15,7 +17,7 @@ from conceptlab.concepts.backends import Reply
 from conceptlab.errors import InputError
 from conceptlab.integrations import annotate_batches, concept_source
 from conceptlab.integrations.annotate import annotate
-from conceptlab.languages.english import tagger
+from conceptlab.languages.english import lexicon, tagger
 from conceptlab.languages.pipelines import load_tagger, tag_texts
 from conceptlab.languages.prose import iter_sentences
 from helpers.model_fixtures import read_example_lines
@@ -169,6 +171,18 @@ def test_containers_and_processes_give_the_same_column():
     assert [*annotate(IterableDataset.from_generator(lambda: iter(dataset)))] == expected.to_list()
     formatted = annotate(dataset.with_format("numpy", columns=["id"]))
     assert (formatted.format["type"], [*formatted[0]]) == ("numpy", ["id", "concepts"])
+
+
+def test_forked_process_does_not_move_wordnet_file_offset():
+    wordnet = lexicon.load_wordnet()
+    descriptor = wordnet._data_file("n").stream.fileno()
+    offset = os.lseek(descriptor, 0, os.SEEK_CUR)
+    process = multiprocessing.get_context("fork").Process(
+        target=lambda: wordnet._data_file("n").seek(offset + 2**20)
+    )
+    process.start()
+    process.join()
+    assert (process.exitcode, os.lseek(descriptor, 0, os.SEEK_CUR)) == (0, offset)
 
 
 def test_cache_depends_on_source_code_settings_and_files(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What WordNet and LemmInflect know about words."""
 
+import os
 import re
 import warnings
 from functools import cache
@@ -27,6 +28,11 @@ class _WordNet(WordNetCorpusReader):
     def map_wn(self, version: str = "wordnet") -> None:
         """Skip the slow mapping between versions, which only other languages use."""
 
+    def release_files(self) -> None:
+        """NLTK opens them again on demand."""
+        self._data_file_map: dict[str, Any] = {}
+        self._key_count_file = self._key_synset_file = None
+
 
 @cache
 def load_wordnet() -> Any:
@@ -34,7 +40,10 @@ def load_wordnet() -> Any:
     nltk.data.path.append(str(directory))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The multilingual functions")
-        return _WordNet(str(directory / "corpora" / "wordnet"), None)
+        wordnet = _WordNet(str(directory / "corpora" / "wordnet"), None)
+    # Forked processes would share each file's offset, and read each other's lines.
+    os.register_at_fork(after_in_child=wordnet.release_files)
+    return wordnet
 
 
 @cache
