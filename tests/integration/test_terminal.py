@@ -1,11 +1,9 @@
 """What `conceptlab run` prints for the starter study, and how it stops."""
 
-import os
 import re
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +14,9 @@ import pytest
 from conceptlab.cli import main
 from conceptlab.pipeline.job_log import is_alive
 from helpers.model_fixtures import ROOT
+from helpers.processes import CONCEPTLAB_COMMAND, RUN_TIMEOUT_SECONDS, build_environment
 from helpers.studies import wait_until
 
-TIMEOUT_SECONDS = 1200
 ADAPTER = "adapters/comments/ntp/seed0"
 PROGRESS_LINE = re.compile(r"\d:\d\d:\d\d +\d+/(\d+|\?)  (.*?)(?: \(about \d+ min left\))?")
 
@@ -28,12 +26,11 @@ class FinishedStudy(NamedTuple):
     transcript: str
 
 
-def start_run(directory, *arguments):
-    program = [sys.executable, "-c", "from conceptlab.cli import main; main()"]
+def start_run(directory, *arguments, forked_roles=("worker",)):
     return subprocess.Popen(
-        [*program, "run", "--cores", "2", *arguments],
+        [*CONCEPTLAB_COMMAND, "run", "--cores", "2", *arguments],
         cwd=directory,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "src")},
+        env=build_environment(ROOT / "src", roles=forked_roles),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -42,7 +39,7 @@ def start_run(directory, *arguments):
 
 def read_output(process, expected_status=0):
     try:
-        output = process.communicate(timeout=TIMEOUT_SECONDS)[0]
+        output = process.communicate(timeout=RUN_TIMEOUT_SECONDS)[0]
     finally:
         process.kill()
     assert process.returncode == expected_status, output
@@ -107,10 +104,22 @@ def test_job_that_fails_in_both_passes_is_reported_once(directory):
     assert not re.search("Traceback|run_job.py|Verdict", output)
 
 
+def test_snakemake_ends_with_a_killed_run(directory):
+    process = start_run(directory, "--forceall")
+    try:
+        wait_until(lambda: any(directory.glob("results/demo/.runs/*")), interval=0.2)
+        descendants = psutil.Process(process.pid).children()
+    finally:
+        process.kill()
+        read_output(process, -signal.SIGKILL)
+    assert descendants
+    wait_until(lambda: not any(is_alive(each.pid) for each in descendants), timeout=10)
+
+
 def test_sigterm_saves_a_checkpoint_and_leaves_no_process_or_lock(directory):
     settings = ["post_training.epochs=100000", "post_training.validate_every=1000000"]
     arguments = [f"results/demo/{ADAPTER}/adapter_model.safetensors", "--config", *settings]
-    results, process = directory / "results/demo", start_run(directory, *arguments)
+    results, process = directory / "results/demo", start_run(directory, *arguments, forked_roles=())
     metrics = results / "live" / ADAPTER / "metrics.jsonl"
 
     def is_training():

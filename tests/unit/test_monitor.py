@@ -226,6 +226,21 @@ def test_live_view_fits_the_terminal_and_shows_running_jobs(tmp_path, width, hei
     assert line.startswith("train [r")
 
 
+def test_sweep_verdict_names_each_point_and_leaves_missing_values_empty(tmp_path):
+    (tmp_path / "verdict.csv").write_text(
+        "metric,variant,verdict,change,change:low,change:high,unit,p,point\n"
+        "ranking,b,better,3.004,1,5,points,0.01,rate-1\n"
+        "ranking,a,diverged,,,,points,,rate-2\n"
+        "perplexity,b,worse,0.5,0.25,0.75,%,0.01,rate-1\n"
+    )
+    lines = summary.format_verdict(tmp_path / "verdict.csv").splitlines()
+    assert [" ".join(line.split()) for line in lines[1:]] == [
+        "b at rate-1 ranking +3.00 points [+1.00, +5.00] better",
+        "b at rate-1 perplexity +0.50% [+0.25, +0.75] worse",
+        "a at rate-2 ranking diverged",
+    ]
+
+
 class SnakemakeStartedError(Exception):
     pass
 
