@@ -71,3 +71,10 @@ def test_a_finished_job_without_rows_has_diverged_or_does_not_apply(tmp_path):
     assert rows[0] == ["a", "loss", "failed", "perplexity", "b", "0, 1", "It diverged: loss=nan"]
     assert rows[1][:6] == ["", "base", "pending", "perplexity", "a, b", "0"]
     assert rows[-1][:6] == ["a", "loss", "not applicable", "perplexity", "b", "2"]
+
+
+def test_a_complete_study_has_no_missing_run(tmp_path):
+    pd.DataFrame({"accuracy": [1]}).to_parquet(tmp_path / "probes")
+    results = Results({"probes": [tmp_path / "probes"]})
+    runs = list_missing_runs(build_plan(1, parts=["probes"]), results, [])
+    assert build_missing_table(runs).frame.empty

@@ -10,7 +10,7 @@ from conceptlab.files import write_json
 from conceptlab.report import downstream, page, perplexity
 from conceptlab.report.inputs import compute_substitute_fraction
 from conceptlab.report.results import Plan, Results
-from conceptlab.report.table import Table, TableContext
+from conceptlab.report.table import Layout, Table, TableContext
 from helpers.configs import load_preset
 from helpers.model_fixtures import SHARED, needs_shared
 
@@ -177,3 +177,33 @@ def test_the_report_stands_alone_and_shows_text_as_text_even_without_results(tmp
     assert html.count("<script") == 1
     assert html.count("&lt;script&gt;") == 4
     assert not re.search(r"(src|href)=.(?!data:|#)", html)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("parts: [conem]", "On the held-out bitcoin_tweets, there is no result yet."),
+        ("{parts: [ncp], variants: [ntp], tasks: []}", "There is no verdict"),
+    ],
+)
+def test_a_report_without_comparisons_says_so(change, expected):
+    study = load_preset(change)
+    config = ReportConfig.from_study(study, study.parts, with_settings=True)
+    assert expected in page.Report(config, Results({})).render_page()
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1, 3, 2], {1}),
+        ([3, 3, 2], {0, 1}),
+        ([2, 2, 2], set()),
+        ([1, 3, None], set()),
+        ([1], set()),
+    ],
+)
+def test_bold_needs_a_complete_group_with_a_difference(values, expected):
+    frame = pd.DataFrame({"variant": "v", "value": values})
+    (view,) = Table("t", "Title", "", frame, layout=Layout(frame, {"value": 1})).list_views()
+    assert {row for row, _ in view.grid.bold_cells} == expected
+    assert ("bold" in view.caption) == bool(expected)

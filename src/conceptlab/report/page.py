@@ -145,14 +145,14 @@ def _create_download(stem: str, kind: str, content: bytes) -> Download:
 
 def _attach_downloads(table: Table, context: TableContext) -> list[tuple[View, list[Download]]]:
     """Return each view with its own LaTeX. The whole table also has its CSV and Markdown."""
-    pairs = [
-        (view, [_create_download(view.name, "tex", view.render_latex(context).encode())])
-        for view in table.list_views()
-    ]
-    pairs[0][1][:0] = [
+    pairs = []
+    files = [
         _create_download(table.name, kind, table.render(kind, context).encode())
         for kind in ("csv", "md")
     ]
+    for index, view in enumerate(table.list_views()):
+        latex = _create_download(view.name, "tex", view.render_latex(context).encode())
+        pairs.append((view, [latex] if index else [*files, latex]))
     return pairs
 
 
