@@ -134,7 +134,8 @@ def read_missing_runs(page):
 def unwrap_latex(latex):
     """Return the rows of `latex` without its line breaks inside cells and without spaces."""
     markup = r"\\begin\{tabular\}\[[tb]\]\{@\{\}[lr]@\{\}\}|\\end\{tabular\}|\\\\| "
-    return [re.sub(markup, "", line).split("&") for line in latex.splitlines() if " & " in line]
+    rows = (re.sub(markup, "", line) for line in latex.splitlines() if " & " in line)
+    return [re.split(r"(?<!\\)&", row) for row in rows]
 
 
 def compile_article(directory, body, preamble=""):
