@@ -35,9 +35,10 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
     gc.collect()
     gc.freeze()  # else each full collection takes most of a second over the imported libraries
+    session.config.add_cleanup(gc.unfreeze)  # Triton reports frozen objects as leaks at exit
 
 
 @pytest.fixture(scope="session")

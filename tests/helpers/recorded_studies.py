@@ -19,6 +19,8 @@ TUNED = f"{STUDY}/fine_tuned/reviews/comments/loss_dictionary/seed0"
 # They hold `concept_ranking` or the verdict, whose earlier values are not today's.
 REVISED_TABLES = {"verdict.csv", "tradeoffs.csv", "power.csv", "concept_ranking.csv"}
 RANKING_RULES = {"sample_distractors", "score_concept_ranking"}
+# Today's `sample_distractors` adds this row to dropped.csv.
+UNMATCHED_TARGETS_ROW = re.compile(r".*,no partner in concept ranking,.*\n")
 
 
 def extract_study(format_version, directory):
@@ -55,7 +57,12 @@ def read_recorded_tables(directory):
 
 
 def assert_has_tables(table_directory, expected):
-    assert {name: (table_directory / name).read_text() for name in expected} == expected
+    actual = {name: (table_directory / name).read_text() for name in expected}
+    actual["dropped.csv"] = UNMATCHED_TARGETS_ROW.sub("", actual["dropped.csv"])
+    differing = {
+        name: (actual[name], text) for name, text in expected.items() if actual[name] != text
+    }
+    assert not differing, differing
 
 
 def assert_opens_in_every_command(directory):

@@ -25,7 +25,7 @@ PRELOADED_MODULES = {
     "controller": [
         *("snakemake.cli", "snakemake.api", "pydantic.main", "pydantic.fields", "typer"),
         *("smart_open", "snakemake.report.html_reporter", "snakemake_executor_plugin_slurm"),
-        *("pandas", "pyarrow.parquet", "scipy.stats", "matplotlib.figure"),
+        *("filelock", "pandas", "pyarrow.parquet", "scipy.stats", "matplotlib.figure"),
     ],
     "worker": [
         *("pandas", "pyarrow.parquet", "scipy.stats", "sklearn.linear_model", "ftfy"),
