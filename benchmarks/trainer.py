@@ -51,15 +51,15 @@ def annotate_texts(texts: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def prepare_training(
-    trainer_type: Any, name: str, rows: list[dict[str, Any]], batch_size: int | None, **options: Any
+    trainer_type: Any, name: str, rows: list[dict[str, Any]], batch_size: int, **options: Any
 ) -> Work:
     """One step on all of `rows`, in batches of `batch_size`. The work returns its loss."""
     disable_progress_bars()
     has_gpu = torch.cuda.is_available()
     config = SFTConfig(
         output_dir=tempfile.gettempdir(),
-        per_device_train_batch_size=batch_size or len(rows),
-        gradient_accumulation_steps=-(-len(rows) // (batch_size or len(rows))),
+        per_device_train_batch_size=batch_size,
+        gradient_accumulation_steps=-(-len(rows) // batch_size),
         num_train_epochs=1,
         activation_checkpointing=False,
         save_strategy="no",
@@ -79,7 +79,7 @@ def prepare_training(
 
 
 def compare_trainer(args: Namespace) -> Iterator[Comparison]:
-    """On a CPU, TRL gets one row a batch, packed or not, so it computes on no padding."""
+    """On a CPU, each side gets one row a batch, so TRL computes on no padding, packed or not."""
     texts, tokenizer = read_abstracts(args), AutoTokenizer.from_pretrained(args.model)
     abstracts = texts[: ABSTRACT_COUNT * args.scale]
     documents = join_documents(texts, tokenizer, args.scale)
@@ -91,7 +91,7 @@ def compare_trainer(args: Namespace) -> Iterator[Comparison]:
         (f"{len(documents)} x {DOCUMENT_TOKENS:,} tokens", documents, {"TRL": {"batch_size": 1}}),
     ]:
         rows = run_in_child(partial(annotate_texts, sample))
-        ours = partial(prepare_training, conceptlab.ConceptTrainer, args.model, rows, None)
+        ours = partial(prepare_training, conceptlab.ConceptTrainer, args.model, rows, size)
         plain = [{"text": text} for text in sample]
         for title, options in settings.items():
             theirs = partial(prepare_training, SFTTrainer, args.model, plain, **options)

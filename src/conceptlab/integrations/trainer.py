@@ -31,6 +31,7 @@ class _Pass:
     scorer: Scorer
     terms: Sequence[AnyTerm]
     value: Tensor | None = None
+    """The loss in fp32, once `compute_loss` has run."""
 
 
 class ConceptTrainer(Trainer):
@@ -143,6 +144,7 @@ class ConceptTrainer(Trainer):
                 tree = _Pass(scorer, terms)
                 with self.accelerator.no_sync(model) if is_local else nullcontext():
                     super().training_step(model, {"pass": tree}, num_items_in_batch)
+                assert tree.value is not None
                 loss += tree.value
         # `Trainer` would log the mean of the earlier losses in its place, and go on.
         if not loss.isfinite():
@@ -193,7 +195,8 @@ class ConceptTrainer(Trainer):
     def prediction_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> tuple[None, ...]:
         """Add this rank's part of a batch to the totals of `evaluation_loop`."""
         own = inputs[data.SAMPLES_COLUMN][self.args.process_index :: self.args.world_size]
-        batch, log_probs = self._encode_batch(own), []
+        batch = self._encode_batch(own)
+        log_probs: list[Tensor] = []
 
         def record_log_prob(scores: Tensor) -> Tensor:
             log_probs.append(scores.sum())

@@ -107,7 +107,8 @@ class ModelRunner:
         DDP and FSDP2 synchronize gradients only for what `wrapper`'s forward method returns, so
         the scorer runs as that method. FSDP2 may round the result to its output dtype.
         """
-        values, own_forward = [], self._root.forward
+        values: list[Tensor] = []
+        own_forward = self._root.forward
 
         def run_scorer() -> Tensor:
             # FSDP2 gathers the output layer's weights in a hook, which the scorer bypasses.

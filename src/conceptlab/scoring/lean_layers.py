@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, functional
+from torch.nn import Identity, Linear, Module, functional
 
 from conceptlab.scoring.kernels import Forward, has_hooks, is_plain_peft_lora
 
@@ -35,18 +35,23 @@ class _FrozenRmsNorm(torch.autograd.Function):
 
 
 class _SwiGlu(torch.autograd.Function):
-    """`silu(gate) * up`, without saving `silu(gate)`."""
+    """`silu(gate) * up` and its product with `down.T`, without saving the former."""
 
     @staticmethod
-    def forward(context: Any, gate: Tensor, up: Tensor) -> Tensor:
-        context.save_for_backward(gate, up)
-        return functional.silu(gate).mul_(up)
+    def forward(context: Any, gate: Tensor, up: Tensor, down: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(gate, up, down)
+        product = functional.silu(gate).mul_(up)
+        return product, product @ down.T
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        gate, up = context.saved_tensors
+    def backward(
+        context: Any, gradient: Tensor, hidden_gradient: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        gate, up, down = context.saved_tensors
+        gradient, activation = gradient.addmm(hidden_gradient, down), functional.silu(gate)
+        down_gradient = hidden_gradient.T @ (activation * up)
         gate_gradient = torch.ops.aten.silu_backward(gradient * up, gate)
-        return gate_gradient, functional.silu(gate).mul_(gradient)
+        return gate_gradient, activation.mul_(gradient), down_gradient
 
 
 def _forward_norm(layer: Any, inputs: Tensor) -> Tensor:
@@ -55,23 +60,43 @@ def _forward_norm(layer: Any, inputs: Tensor) -> Tensor:
     return _FrozenRmsNorm.apply(inputs, layer.weight, layer.variance_epsilon)
 
 
-def _forward_mlp(layer: Any, inputs: Tensor) -> Tensor:
-    return layer.down_proj(_SwiGlu.apply(layer.gate_proj(inputs), layer.up_proj(inputs)))
+def _forward_mlp(layer: Any, name: str, inputs: Tensor) -> Tensor:
+    """`name` is the only adapter of `down_proj`."""
+    rows, projection = inputs.flatten(0, -2), layer.down_proj
+    gate, up = layer.gate_proj(rows), layer.up_proj(rows)
+    product, hidden = _SwiGlu.apply(gate, up, projection.lora_A[name].weight.to(gate.dtype))
+    return _add_adapters(projection, product, {name: hidden}).view(*inputs.shape[:-1], -1)
 
 
 def _forward_lora(layer: Any, inputs: Tensor) -> Tensor:
-    """Add each adapter's output to the base layer's, in place."""
     rows = inputs.flatten(0, -2)
+    hidden = {
+        name: layer.lora_dropout[name](rows) @ layer.lora_A[name].weight.to(rows.dtype).T
+        for name in _get_active_names(layer)
+    }
+    return _add_adapters(layer, rows, hidden).view(*inputs.shape[:-1], -1)
+
+
+def _add_adapters(layer: Any, rows: Tensor, hidden: Mapping[str, Tensor]) -> Tensor:
+    """Add each adapter's output to the base layer's, in place. `hidden` has the outputs of A."""
     result = layer.base_layer(rows)
     if type(layer.base_layer) is not Linear:  # a custom autograd function may return a view
         result = result.clone()
-    for name in layer.active_adapters:
-        if name in layer.lora_A:
-            down, up = layer.lora_A[name].weight, layer.lora_B[name].weight
-            hidden = functional.linear(layer.lora_dropout[name](rows), down.to(rows.dtype))
-            dtype = result.dtype
-            result = result.addmm_(hidden.to(dtype), up.to(dtype).T, alpha=layer.scaling[name])
-    return result.view(*inputs.shape[:-1], -1)
+    for name, states in hidden.items():
+        up = layer.lora_B[name].weight.to(result.dtype)
+        result = result.addmm_(states.to(result.dtype), up.T, alpha=layer.scaling[name])
+    return result
+
+
+def _list_adapters(layer: Any) -> list[str]:
+    """Return the active adapters of a plain LoRA layer without hooks. Other layers have none."""
+    if not is_plain_peft_lora(layer) or any(map(has_hooks, layer.modules())):
+        return []
+    return _get_active_names(layer)
+
+
+def _get_active_names(layer: Any) -> list[str]:
+    return [name for name in layer.active_adapters if name in layer.lora_A]
 
 
 def _build_lean_forward(layer: Any) -> Forward | None:
@@ -81,7 +106,9 @@ def _build_lean_forward(layer: Any) -> Forward | None:
         return partial(_forward_norm, layer)
     if is_stock and name.removesuffix("MLP") in FAMILIES:
         is_silu = type(layer.act_fn).__name__ in ("SiLU", "SiLUActivation")
-        return partial(_forward_mlp, layer) if is_silu else None
+        names = _list_adapters(layer.down_proj)
+        if is_silu and len(names) == 1 and type(layer.down_proj.lora_dropout[names[0]]) is Identity:
+            return partial(_forward_mlp, layer, names[0])
     if is_plain_peft_lora(layer) and not any(map(has_hooks, layer.modules())):
         return partial(_forward_lora, layer)
     return None
