@@ -4,6 +4,7 @@ DATA is a directory from `conceptlab annotate`, or a text or JSONL file, which g
 here. The options are those of `TrainingArguments`. The script also runs under `torchrun`.
 """
 
+import math
 import sys
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import peft
 import transformers
 
 import conceptlab
+
+MAX_EVALUATED_ROWS = 64
 
 
 def train_adapter(model: str, data: Path, output_directory: str, options: list[str]) -> None:
@@ -25,7 +28,8 @@ def train_adapter(model: str, data: Path, output_directory: str, options: list[s
             file_format = "text" if data.suffix == ".txt" else "json"
             dataset = datasets.load_dataset(file_format, data_files=str(data), split="train")
             dataset = conceptlab.annotate(dataset, "wordnet")
-        splits = dataset.train_test_split(test_size=0.1, seed=args.seed)
+        held_out_count = min(MAX_EVALUATED_ROWS, math.ceil(len(dataset) / 10))
+        splits = dataset.train_test_split(test_size=held_out_count, seed=args.seed)
     trainer = conceptlab.ConceptTrainer(
         model,
         args,
