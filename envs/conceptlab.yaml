@@ -9,24 +9,24 @@ dependencies:
       - anyascii==0.3.3
       - bitsandbytes==0.51.0
       - datasets==5.3.0
-      - filelock==4.7.0
+      - filelock==4.8.0
       - ftfy==6.3.1
       - glin-profanity==4.1.0
       - httpcore2==2.18.5
-      - huggingface-hub==2.9.0
+      - huggingface-hub==2.10.0
       - inflect==7.6.0
       - jinja2==3.1.6
-      - lemminflect==0.2.3
+      - lemminflect==0.2.4
       - lm-eval==0.4.13
       - matplotlib==3.11.2
       - mlflow-skinny==3.19.0
       - nltk==3.10.4
       - numpy==2.6.0
       - nupunkt==0.8.0
-      - openai==3.77.0
+      - openai==3.80.0
       - pandas==3.1.2
       - peft==0.22.0
-      - platformdirs==4.16.0
+      - platformdirs==4.17.0
       - protobuf==7.37.1
       - py-rattler==0.30.2
       - py3langid==0.4.0
@@ -35,7 +35,7 @@ dependencies:
       - python-calamine==0.12.0
       - pyyaml==6.0.5
       - rapidfuzz==4.1.0
-      - regex==2027.1.6
+      - regex==2027.1.8
       - rensa==0.5.0
       - requests==2.34.2
       - rich==15.0.0
@@ -44,7 +44,7 @@ dependencies:
       - scipy==1.18.1
       - sentencepiece==0.2.3
       - spacy==3.8.21
-      - tenacity==9.2.1
+      - tenacity==9.3.0
       - tensorboardx==2.6.5
       - threadpoolctl==3.8.0
       - tokenizers==0.23.3
