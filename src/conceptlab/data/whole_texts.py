@@ -52,7 +52,8 @@ def segment_text(
     A line in `covered` is one sentence.
     """
     if isinstance(document := messages[0], str):
-        sentences, word_count = [], 0
+        sentences: list[LocatedSentence] = []
+        word_count = 0
         for each in _iter_sentences(document, 0, True, language, covered):
             if (word_count := word_count + len(each.sentence.split())) > max_words:
                 return WholeText([document[: each.offset].rstrip()], sentences, True)

@@ -170,7 +170,11 @@ class DatasetPreparer:
         rows = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
         samples = [sample for row in rows if (sample := row_format.read_sample(row))]
         encoder, limit = Encoder(self._tokenizer), self._options.max_length
-        strings = ["".join(s.messages) for s in samples if all(type(m) is str for m in s.messages)]
+        strings = [
+            "".join(map(str, s.messages))
+            for s in samples
+            if all(type(m) is str for m in s.messages)
+        ]
         encoder.special_tokens.reject_rendered_texts(strings, name)
         options = create_encoding_options(self._tokenizer, self._options._replace(max_length=None))
         encoded = TrainingSet(encoder, [], options=options).encode_samples(samples)

@@ -109,7 +109,8 @@ def _combine_labels(runs: Sequence[Labels], **choices: Sequence[object]) -> list
     """Return each of `runs` with each combination of `choices`."""
     return [
         run | dict(zip(choices, values, strict=True))
-        for run, *values in product(runs, *choices.values())
+        for run in runs
+        for values in product(*choices.values())
     ]
 
 
