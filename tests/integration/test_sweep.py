@@ -93,7 +93,8 @@ def test_a_new_point_runs_only_its_own_jobs_and_a_plain_study_none(study):
 def test_a_change_to_a_benchmarks_data_reruns_it(study, tmp_path):
     changed = study.copy_to(tmp_path)
     append_text(changed.directory / "data/reviews.csv", "A new review.,positive\n")
-    assert set(count_computed(changed.plan())) == {"prepare_benchmark", "score_benchmark"}
+    expected = {"prepare_benchmark", "read_benchmark_texts", "find_overlaps", "score_benchmark"}
+    assert set(count_computed(changed.plan())) == expected
 
 
 def test_status_and_plan_cover_the_points(study):

@@ -6,7 +6,7 @@ They wrap internals of snakemake-executor-plugin-slurm 2.8, which `make test-slu
 import re
 import shlex
 from collections.abc import AsyncIterator, Iterator
-from functools import cache
+from functools import cache, wraps
 from os.path import expandvars
 from typing import Any
 
@@ -44,6 +44,7 @@ def _patch_plugin() -> None:
 def _patch_resource_parser() -> None:
     evaluate = Resource.cli_evaluator
 
+    @wraps(evaluate)
     def evaluate_resource(name: str, value: str, **context: Any) -> Any:
         """Snakemake evaluates a profile's values as Python, in which `all` is a function."""
         is_name = name.removeprefix(GPU_PREFIX) in PLACEMENT_OPTIONS and value.isidentifier()
