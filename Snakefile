@@ -1,9 +1,13 @@
+import gc
 import sys
 from pathlib import Path
 
 from snakemake.utils import min_version
 
 min_version("9.27")
+
+# Planning allocates many objects and frees few, so frequent collections only cost time.
+gc.set_threshold(100_000)
 
 # A checkout runs its own package, whichever one is installed.
 sys.path.insert(0, str(Path(workflow.basedir, "src")))
