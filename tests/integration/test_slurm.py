@@ -230,7 +230,10 @@ def test_a_cancelled_job_is_retried_with_more_time_and_resumes(study, undisturbe
     limits = run_slurm_command(
         "squeue", "-h", "-t", "all", "-j", f"{job},{int(job) + 1}", "-S", "i", "-o", "%l"
     )
-    assert limits.split() == ["5:00", "10:00"]
+    # The first request is five minutes plus an estimate from this machine's measured throughput.
+    first, second = (int(limit.removesuffix(":00")) for limit in limits.split())
+    assert first >= 5
+    assert second == 2 * first
     assert study.read_tables() == undisturbed.read_tables()
 
 
