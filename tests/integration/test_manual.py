@@ -16,7 +16,7 @@ from conceptlab.cli.planning import plan_workflow
 from conceptlab.config.schema import render_schema
 from conceptlab.files import read_json
 from helpers.model_fixtures import ROOT
-from helpers.processes import CONCEPTLAB_COMMAND, RUN_TIMEOUT_SECONDS, build_environment
+from helpers.recorded_studies import run_conceptlab
 from helpers.texts import generate_sentences
 
 OWN_STUDY = {"post_train": 9, "fine_tune": 10, "ask_for_synonyms": 0, "train_concepts": 0}
@@ -102,18 +102,7 @@ def test_the_schema_and_the_resource_table_are_current():
 
 
 def test_the_marked_edits_lead_from_init_to_a_report_on_ones_own_data(tmp_path, model_directory):
-    def run_conceptlab(*arguments):
-        process = subprocess.run(
-            [*CONCEPTLAB_COMMAND, *arguments],
-            cwd=tmp_path,
-            env=build_environment(ROOT / "src"),
-            capture_output=True,
-            text=True,
-            timeout=RUN_TIMEOUT_SECONDS,
-        )
-        assert not process.returncode, process.stderr[-4000:]
-
-    run_conceptlab("init", ".")
+    run_conceptlab(tmp_path, "init", ".")
     texts, path = generate_sentences(150), tmp_path / "conceptlab.yaml"
     for name, lines in (("a", texts[:60]), ("b", texts[30:90])):
         (tmp_path / "data" / name).mkdir(parents=True)
@@ -140,7 +129,7 @@ def test_the_marked_edits_lead_from_init_to_a_report_on_ones_own_data(tmp_path, 
     }
     assert all(re.search(rf"^{key}:(\n.*)?.*EDIT", path.read_text(), re.MULTILINE) for key in edits)
     path.write_text(yaml.safe_dump(config | edits | {"model": {"name": str(model_directory)}}))
-    run_conceptlab("run", "--cores", "2")
+    run_conceptlab(tmp_path, "run", "--cores", "2")
 
     results = tmp_path / "results/mine"
     assert "loss_random" in (results / "report.html").read_text()

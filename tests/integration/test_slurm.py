@@ -221,6 +221,10 @@ def start_until_checkpoint(study, directory):
 
 def test_a_cancelled_job_is_retried_with_more_time_and_resumes(study, undisturbed):
     study.delete_result(ADAPTER)
+    # The request is five minutes plus an estimate from this machine's measured throughput.
+    plan = study.run("--dry-run", *PROFILE, prefix=INSIDE)
+    minutes = int(re.search(r"rule post_train:.*?runtime=(\d+)", plan, re.DOTALL)[1])
+    assert minutes >= 5
     controller = start_until_checkpoint(study, ADAPTER)
     (job,) = list_running_jobs()
     run_slurm_command("scancel", job)
@@ -230,10 +234,7 @@ def test_a_cancelled_job_is_retried_with_more_time_and_resumes(study, undisturbe
     limits = run_slurm_command(
         "squeue", "-h", "-t", "all", "-j", f"{job},{int(job) + 1}", "-S", "i", "-o", "%l"
     )
-    # The first request is five minutes plus an estimate from this machine's measured throughput.
-    first, second = (int(limit.removesuffix(":00")) for limit in limits.split())
-    assert first >= 5
-    assert second == 2 * first
+    assert limits.split() == [f"{minutes}:00", f"{2 * minutes}:00"]
     assert study.read_tables() == undisturbed.read_tables()
 
 
